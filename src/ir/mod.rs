@@ -1,0 +1,20 @@
+//! Typed instructions, shared by both front ends, the analysis and the simulator.
+//!
+//! Every value is one 32-bit word and a predicate is 0 or 1; front ends split wider values.
+
+mod expr;
+mod memory;
+mod op;
+mod prim;
+mod program;
+mod target;
+
+pub use expr::*;
+pub use memory::*;
+pub use op::*;
+pub use prim::*;
+pub use program::*;
+pub use target::*;
+
+/// Lanes in a warp.
+pub const WARP_SIZE: usize = 32;

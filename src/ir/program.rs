@@ -1,0 +1,111 @@
+//! Modules, functions and instructions, with their places in the source.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Bank, Expr, Op, Target};
+
+/// The code of one image: a cubin, a PTX file, or one `code for` part of a listing.
+#[derive(Clone, Debug, Default)]
+pub struct Module {
+    /// What the text says of itself, if anything.
+    pub target: Option<Target>,
+    pub functions: Vec<Function>,
+    /// Variables by symbol name. A listing has none.
+    pub variables: BTreeMap<Arc<str>, Variable>,
+    /// Constant banks that all functions share.
+    pub banks: BTreeMap<Bank, Data>,
+    /// What could not be read, outside any function.
+    pub problems: Vec<String>,
+}
+
+/// A `__device__` variable.
+#[derive(Clone, Debug, Default)]
+pub struct Variable {
+    pub size: u64,
+    /// May be shorter than `size`; the rest is zero.
+    pub initial: Data,
+}
+
+/// Initialised bytes, some of which are addresses.
+#[derive(Clone, Debug, Default)]
+pub struct Data {
+    pub bytes: Vec<u8>,
+    /// By byte offset: the symbol whose address, plus the addend, fills the 64 bits there.
+    pub relocations: BTreeMap<u32, (Arc<str>, i64)>,
+}
+
+/// One code section: a kernel or device function, with the subroutines embedded in it.
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// As the linker sees it.
+    pub name: Arc<str>,
+    pub kind: FunctionKind,
+    pub reconvergence: Reconvergence,
+    /// Execution starts at the first.
+    pub instructions: Vec<Instruction>,
+    pub attributes: Attributes,
+    /// What could not be read, such as a branch to nowhere or a listing that ends early.
+    /// Unknown opcodes are not repeated here.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FunctionKind {
+    Kernel,
+    Device,
+}
+
+/// How split lanes come together again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reconvergence {
+    /// Fermi to Pascal, where block barriers also count warps instead of threads.
+    TokenStack,
+    /// BSSY and BSYNC.
+    Barriers,
+    /// PTX has no marks, so the immediate post-dominator is assumed. `yields` is whether its
+    /// target promises independent thread scheduling.
+    PostDominator { yields: bool },
+}
+
+/// What a cubin or PTX states about a function. A listing states none of it.
+#[derive(Clone, Debug, Default)]
+pub struct Attributes {
+    pub parameters: Option<Vec<Parameter>>,
+    /// From `__launch_bounds__`.
+    pub max_threads: Option<u32>,
+    /// The only block shape allowed, or the one that the user states.
+    pub block_shape: Option<[u32; 3]>,
+    pub static_shared_bytes: Option<u32>,
+    /// Constant banks of this function alone, such as its jump tables.
+    pub banks: BTreeMap<Bank, Data>,
+}
+
+/// A kernel parameter's place in [`Bank::Parameters`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    pub offset: u32,
+    pub size: u32,
+}
+
+/// One line of a listing may become several of these, with the same address and text.
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    /// The byte offset in the function; in PTX, the statement's number.
+    pub address: u32,
+    /// The lanes for which this is 0 skip the instruction.
+    pub guard: Option<Expr>,
+    pub op: Op,
+    /// As printed, without address and encoding.
+    pub text: Arc<str>,
+    /// The line of the parsed text, from 1.
+    pub text_line: u32,
+    /// The source line and those it was inlined at, innermost first.
+    pub source: Option<Arc<[SourceLine]>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SourceLine {
+    pub file: Arc<str>,
+    pub line: u32,
+}

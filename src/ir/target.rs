@@ -1,0 +1,73 @@
+//! GPU architectures, and the pairs of them that code is built for.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// An architecture number such as 90, with its `a` or `f` suffix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Arch {
+    pub number: u16,
+    pub suffix: Option<char>,
+}
+
+/// `sm_90`, or `compute_60:sm_90` for code of one virtual architecture built for another real one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Target {
+    pub real: Arch,
+    pub virtual_arch: Arch,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a target; write one like sm_90 or compute_60:sm_90")]
+pub struct InvalidTarget(String);
+
+impl Arch {
+    pub const fn new(number: u16) -> Arch {
+        Arch { number, suffix: None }
+    }
+
+    /// Reads `90` or `90a`.
+    pub fn parse(text: &str) -> Option<Arch> {
+        let digits = text.strip_suffix(['a', 'f']).unwrap_or(text);
+        let number = digits.parse().ok().filter(|number| (10..1000).contains(number))?;
+        Some(Arch { number, suffix: text[digits.len()..].chars().next() })
+    }
+}
+
+impl From<Arch> for Target {
+    fn from(arch: Arch) -> Target {
+        Target { real: arch, virtual_arch: arch }
+    }
+}
+
+impl FromStr for Target {
+    type Err = InvalidTarget;
+
+    fn from_str(text: &str) -> Result<Target, InvalidTarget> {
+        let lower = text.trim().to_ascii_lowercase();
+        let arch = |part: &str, prefix| Arch::parse(part.strip_prefix(prefix)?);
+        let target = match lower.split_once(':') {
+            None => arch(&lower, "sm_").map(Target::from),
+            Some((first, second)) => arch(first, "compute_")
+                .zip(arch(second, "sm_"))
+                .map(|(virtual_arch, real)| Target { real, virtual_arch }),
+        };
+        target.ok_or_else(|| InvalidTarget(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.number)?;
+        self.suffix.map_or(Ok(()), |suffix| write!(f, "{suffix}"))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.virtual_arch != self.real {
+            write!(f, "compute_{}:", self.virtual_arch)?;
+        }
+        write!(f, "sm_{}", self.real)
+    }
+}
