@@ -5,5 +5,7 @@
 // Until the command line is wired up, nothing uses these modules.
 #![allow(dead_code, unused_imports)]
 
+mod gpu;
 mod ir;
+mod launch;
 mod rules;
