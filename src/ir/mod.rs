@@ -2,7 +2,9 @@
 //!
 //! Every value is one 32-bit word and a predicate is 0 or 1; front ends split wider values.
 
+mod build;
 mod expr;
+mod float;
 mod memory;
 mod op;
 mod prim;
@@ -10,6 +12,7 @@ mod program;
 mod target;
 
 pub use expr::*;
+pub use float::*;
 pub use memory::*;
 pub use op::*;
 pub use prim::*;

@@ -1,5 +1,7 @@
 //! The primitive operations on words, each defined once.
 
+use super::{Float, Format, Relation};
+
 /// Arguments are `a`, `b`, `c` in order. Comparisons give 0 or 1, so `And`, `Or` and `Xor` serve
 /// predicates too; a predicate is negated by `Xor` with 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +32,8 @@ pub enum Prim {
     ReverseBits,
     /// The bytes of `b:a` that the four nibbles of `c` pick.
     Permute,
+    Float(Float),
+    FloatCompare(Format, Relation),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,12 +86,14 @@ impl Prim {
             Prim::HighestBit => a.checked_ilog2().unwrap_or(u32::MAX),
             Prim::ReverseBits => a.reverse_bits(),
             Prim::Permute => permute(a, b, c),
+            Prim::Float(float) => float.eval(arguments),
+            Prim::FloatCompare(format, relation) => u32::from(relation.holds(format, arguments)),
         }
     }
 
     /// Whether the result is a verdict on the arguments: 0 or 1.
     pub fn is_comparison(self) -> bool {
-        matches!(self, Prim::Eq | Prim::Less(_))
+        matches!(self, Prim::Eq | Prim::Less(_) | Prim::FloatCompare(..))
     }
 }
 
