@@ -5,7 +5,32 @@
 // Until the command line is wired up, nothing uses these modules.
 #![allow(dead_code, unused_imports)]
 
+mod cli;
 mod gpu;
+mod input;
 mod ir;
 mod launch;
 mod rules;
+mod toolkit;
+
+pub use cli::main;
+
+// Placeholder: replace with `mod sass;` when the front end lands.
+mod sass {
+    pub fn is_listing(_: &str) -> bool {
+        false
+    }
+    pub fn parse(_: &str) -> Vec<crate::ir::Module> {
+        Vec::new()
+    }
+}
+
+// Placeholder: replace with `mod ptx;` when the front end lands.
+mod ptx {
+    pub fn is_ptx(_: &str) -> bool {
+        false
+    }
+    pub fn parse(_: &str) -> crate::ir::Module {
+        crate::ir::Module::default()
+    }
+}

@@ -1,0 +1,160 @@
+//! What a cubin's ELF structure says and its listing does not: target, parameters, variables, banks.
+
+use std::sync::Arc;
+
+use goblin::elf::section_header::SHT_NOBITS;
+use goblin::elf::{Elf, SectionHeader, sym};
+
+use super::bytes::{u16_at, u32_at, u64_at};
+use crate::ir::{Arch, Attributes, Bank, Data, FunctionKind, Module, Parameter, Target, Variable};
+
+const EM_CUDA: u16 = 190;
+const OSABI_VERSION_8: u8 = 0x41;
+const ACCELERATED: u32 = 0x800;
+const STO_CUDA_ENTRY: u8 = 0x10;
+/// The type of a variable in relocatable code.
+const STT_CUDA_OBJECT: u8 = 13;
+
+const FORMAT_SIZED: u8 = 4;
+const MAX_THREADS: u8 = 0x05;
+const REQNTID: u8 = 0x10;
+const KPARAM_INFO: u8 = 0x17;
+/// Used instead for parameter lists over 4 KiB.
+const KPARAM_INFO_V2: u8 = 0x45;
+
+pub fn is_cubin(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\x7fELF") && u16_at(bytes, 18) == Some(EM_CUDA)
+}
+
+pub struct Cubin<'a> {
+    bytes: &'a [u8],
+    elf: Elf<'a>,
+}
+
+impl<'a> Cubin<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Cubin<'a>, goblin::error::Error> {
+        Ok(Cubin { bytes, elf: Elf::parse(bytes)? })
+    }
+
+    pub fn target(&self) -> Target {
+        let flags = self.elf.header.e_flags;
+        let byte = |shift: u32| (flags >> shift & 0xff) as u16;
+        let (real, virtual_number) = if self.elf.header.e_ident[7] == OSABI_VERSION_8 {
+            let note = self.section(".note.nv.cuinfo").or_else(|| self.section(".note.nv.cuver"));
+            (Arch::new(byte(8)), note.and_then(|note| u16_at(self.content(note), 26)))
+        } else {
+            (Arch { number: byte(0), suffix: (flags & ACCELERATED != 0).then_some('a') }, Some(byte(16)))
+        };
+        let older = virtual_number.filter(|number| (10..real.number).contains(number));
+        Target { real, virtual_arch: older.map_or(real, Arch::new) }
+    }
+
+    /// The linker names of its kernels and device functions.
+    pub fn functions(&self) -> impl Iterator<Item = &'a str> {
+        self.elf.section_headers.iter().filter_map(|section| self.name(section).strip_prefix(".text."))
+    }
+
+    pub fn has_kernel(&self) -> bool {
+        self.kernels().next().is_some()
+    }
+
+    /// Adds what the ELF knows to the module that was parsed from its listing.
+    pub fn annotate(&self, module: &mut Module) {
+        let kernels: rustc_hash::FxHashSet<_> = self.kernels().collect();
+        let mut attributes: rustc_hash::FxHashMap<&str, Attributes> = Default::default();
+        for (index, section) in self.elf.section_headers.iter().enumerate() {
+            let name = self.name(section);
+            if let Some(function) = name.strip_prefix(".nv.info.") {
+                read_info(self.content(section), attributes.entry(function).or_default());
+            } else if let Some(function) = name.strip_prefix(".nv.shared.") {
+                attributes.entry(function).or_default().static_shared_bytes = Some(section.sh_size as u32);
+            } else if let Some(rest) = name.strip_prefix(".nv.constant") {
+                let (number, function) = rest.split_once('.').map_or((rest, None), |(n, f)| (n, Some(f)));
+                // Bank 0 is filled at launch.
+                let Some(number) = number.parse().ok().filter(|&number| number != 0) else { continue };
+                let banks =
+                    function.map_or(&mut module.banks, |f| &mut attributes.entry(f).or_default().banks);
+                banks.insert(Bank::Numbered(number), self.data(index, 0, section.sh_size));
+            }
+        }
+        for function in &mut module.functions {
+            let is_kernel = kernels.contains(&*function.name);
+            function.kind = if is_kernel { FunctionKind::Kernel } else { FunctionKind::Device };
+            function.attributes = attributes.remove(&*function.name).unwrap_or_default();
+            if is_kernel {
+                function.attributes.parameters.get_or_insert_default();
+                function.attributes.static_shared_bytes.get_or_insert(0);
+            }
+        }
+        module.variables = self.variables().collect();
+    }
+
+    fn kernels(&self) -> impl Iterator<Item = &'a str> {
+        let entries = self.elf.syms.iter().filter(|symbol| symbol.is_function());
+        let entries = entries.filter(|symbol| symbol.st_other & STO_CUDA_ENTRY != 0);
+        entries.filter_map(|symbol| self.elf.strtab.get_at(symbol.st_name))
+    }
+
+    fn variables(&self) -> impl Iterator<Item = (Arc<str>, Variable)> {
+        self.elf.syms.iter().filter_map(|symbol| {
+            let section = self.elf.section_headers.get(symbol.st_shndx)?;
+            let is_variable = matches!(symbol.st_type(), sym::STT_OBJECT | STT_CUDA_OBJECT);
+            if !is_variable || !self.name(section).starts_with(".nv.global") {
+                return None;
+            }
+            let initial = self.data(symbol.st_shndx, symbol.st_value, symbol.st_size);
+            Some((self.elf.strtab.get_at(symbol.st_name)?.into(), Variable { size: symbol.st_size, initial }))
+        })
+    }
+
+    /// `size` bytes from `start` in a section, with the relocations that fall among them.
+    fn data(&self, index: usize, start: u64, size: u64) -> Data {
+        let range = start as usize..start.saturating_add(size) as usize;
+        let bytes = self.content(&self.elf.section_headers[index]).get(range.clone()).unwrap_or_default();
+        let applies = |table: usize| self.elf.section_headers[table].sh_info as usize == index;
+        let tables = self.elf.shdr_relocs.iter().filter(|(table, _)| applies(*table));
+        let relocations = tables.flat_map(|(_, table)| table.iter()).filter_map(|relocation| {
+            let offset = relocation.r_offset.checked_sub(start).filter(|&offset| offset < size)?;
+            let name = self.elf.strtab.get_at(self.elf.syms.get(relocation.r_sym)?.st_name)?;
+            let addend =
+                relocation.r_addend.or_else(|| u64_at(bytes, offset as usize).map(|word| word as i64));
+            Some((offset as u32, (name.into(), addend.unwrap_or(0))))
+        });
+        Data { relocations: relocations.collect(), bytes: bytes.to_vec() }
+    }
+
+    fn section(&self, name: &str) -> Option<&SectionHeader> {
+        self.elf.section_headers.iter().find(|section| self.name(section) == name)
+    }
+
+    fn name(&self, section: &SectionHeader) -> &'a str {
+        self.elf.shdr_strtab.get_at(section.sh_name).unwrap_or_default()
+    }
+
+    fn content(&self, section: &SectionHeader) -> &'a [u8] {
+        let is_empty = section.sh_type == SHT_NOBITS || self.name(section) == ".nv.global";
+        section.file_range().filter(|_| !is_empty).and_then(|range| self.bytes.get(range)).unwrap_or_default()
+    }
+}
+
+/// Reads the records of a `.nv.info.<function>` section.
+fn read_info(mut records: &[u8], attributes: &mut Attributes) {
+    let mut parameters = Vec::new();
+    while let [format, attribute, low, high, rest @ ..] = records {
+        let length = if *format == FORMAT_SIZED { usize::from(u16::from_le_bytes([*low, *high])) } else { 0 };
+        let Some((payload, next)) = rest.split_at_checked(length) else { break };
+        records = next;
+        let [Some(x), Some(y), Some(z)] = [0, 4, 8].map(|offset| u32_at(payload, offset)) else { continue };
+        match *attribute {
+            MAX_THREADS => attributes.max_threads = Some(x.saturating_mul(y).saturating_mul(z)),
+            REQNTID => attributes.block_shape = Some([x, y, z]),
+            KPARAM_INFO => parameters.push((y & 0xffff, Parameter { offset: y >> 16, size: z >> 18 })),
+            KPARAM_INFO_V2 => parameters.push((y & 0xffff, Parameter { offset: y >> 16, size: z & 0xffff })),
+            _ => {}
+        }
+    }
+    parameters.sort_by_key(|(ordinal, _)| *ordinal);
+    if !parameters.is_empty() {
+        attributes.parameters = Some(parameters.into_iter().map(|(_, parameter)| parameter).collect());
+    }
+}

@@ -1,0 +1,141 @@
+//! What a path holds, and how it becomes code to analyse.
+//!
+//! An [`Input`] is opened, planned into [`Recipe`]s, and each recipe is built into [`Image`]s. A recipe
+//! stands alone, so they run in parallel and a library is never in memory as a whole.
+
+mod build;
+mod bytes;
+mod cubin;
+mod fatbin;
+mod names;
+mod plan;
+pub mod text;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+pub use build::{Builder, Image};
+pub use names::{KernelFilter, demangle};
+pub use plan::{Plan, Recipe};
+
+use crate::toolkit::{self, ToolError};
+use crate::{ptx, sass};
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("cannot read it: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("it is not CUDA source, PTX, a SASS listing, or a binary with GPU code")]
+    NotCuda,
+    #[error("it is damaged or cut short: {0}")]
+    Damaged(String),
+    #[error("it has no code for {wanted}, only for {held}")]
+    NoImage { wanted: String, held: String },
+    #[error("{}", toolkit::HOW_TO_GET_ONE)]
+    NoToolkit,
+    #[error(transparent)]
+    Tool(#[from] ToolError),
+}
+
+impl From<goblin::error::Error> for InputError {
+    fn from(error: goblin::error::Error) -> InputError {
+        InputError::Damaged(error.to_string())
+    }
+}
+
+pub struct Input {
+    pub path: PathBuf,
+    pub content: Content,
+}
+
+pub enum Content {
+    /// `is_verbatim` is false where the compiler could not read the file itself, as with UTF-16.
+    Source {
+        text: String,
+        is_verbatim: bool,
+    },
+    Ptx(String),
+    Listing(String),
+    Cubin(Bytes),
+    /// A fatbin, or a host object, archive, library or executable.
+    Container {
+        bytes: Bytes,
+        fatbins: Vec<fatbin::Fatbin>,
+    },
+}
+
+/// Mapped where the file allows it, since libraries run to gigabytes.
+pub struct Bytes(Box<dyn Deref<Target = [u8]> + Send + Sync>);
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+const MAP_FROM_BYTES: u64 = 16 << 20;
+const SOURCE_EXTENSIONS: &[&str] = &["cu", "cpp", "cc", "cxx", "c"];
+const HEADER_EXTENSIONS: &[&str] = &["cuh", "h", "hpp", "hh", "hxx", "inl"];
+
+impl Input {
+    /// Reads `path` and tells from its content what it is.
+    pub fn open(path: &Path) -> Result<Input, InputError> {
+        let bytes = read(path)?;
+        let content = if cubin::is_cubin(&bytes) {
+            Content::Cubin(bytes)
+        } else if let Some(fatbins) = fatbin::find(&bytes, path)? {
+            Content::Container { bytes, fatbins }
+        } else {
+            classify_text(path, &bytes)?
+        };
+        Ok(Input { path: path.to_owned(), content })
+    }
+}
+
+fn read(path: &Path) -> io::Result<Bytes> {
+    let mut file = File::open(path)?;
+    if file.metadata()?.len() >= MAP_FROM_BYTES {
+        // SAFETY: as for any linker, an input must not be truncated while it is read.
+        return Ok(Bytes(Box::new(unsafe { memmap2::Mmap::map(&file) }?)));
+    }
+    // The bound is for endless devices and pipes.
+    let mut bytes = Vec::new();
+    file.by_ref().take(1 << 30).read_to_end(&mut bytes)?;
+    Ok(Bytes(Box::new(bytes)))
+}
+
+fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
+    let text = text::decode(bytes);
+    if text.contains('\0') {
+        return Err(InputError::NotCuda);
+    }
+    // Source may quote PTX or SASS, and a forum post its source: only there does the name decide.
+    let is_named_source = has_extension(path, SOURCE_EXTENSIONS) || is_header(path);
+    let is_source = is_named_source && mentions_device_code(&text);
+    if !is_source && sass::is_listing(&text) {
+        Ok(Content::Listing(text))
+    } else if !is_source && ptx::is_ptx(&text) {
+        Ok(Content::Ptx(text))
+    } else if is_named_source || mentions_device_code(&text) {
+        Ok(Content::Source { text, is_verbatim: path.is_file() && !bytes.contains(&0) })
+    } else {
+        Err(InputError::NotCuda)
+    }
+}
+
+pub fn mentions_device_code(text: &str) -> bool {
+    text.contains("__global__") || text.contains("__device__")
+}
+
+pub fn is_header(path: &Path) -> bool {
+    has_extension(path, HEADER_EXTENSIONS)
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension()
+        .is_some_and(|extension| extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+}

@@ -1,0 +1,183 @@
+//! Decides which builds of an input are checked.
+
+use std::collections::BTreeSet;
+
+use super::cubin::Cubin;
+use super::fatbin::{Entry, EntryKind, Fatbin};
+use super::{Content, Input, InputError};
+use crate::ir::{Arch, Target};
+use crate::toolkit::Toolkit;
+
+/// Stands for the cards in use today.
+const CURRENT: Arch = Arch::new(90);
+/// Stands for those before independent thread scheduling.
+const OLD: Arch = Arch::new(60);
+
+/// One build of an input.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Recipe {
+    /// Compile the source, or assemble the PTX.
+    Build(Target),
+    /// The input as it is; of a listing, the parts for these targets, or all if there are none.
+    Read(Vec<Target>),
+    /// An image in a fatbin. PTX is assembled for the target, as a driver would.
+    Extract(Entry, Target),
+}
+
+impl Recipe {
+    pub fn target(&self) -> Option<Target> {
+        match self {
+            Recipe::Build(target) | Recipe::Extract(_, target) => Some(*target),
+            Recipe::Read(_) => None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub recipes: Vec<Recipe>,
+    /// Nobody named the targets, and the input has none of its own.
+    pub is_default: bool,
+    pub notes: Vec<String>,
+    /// Code that no recipe covers.
+    pub problems: Vec<String>,
+}
+
+impl Input {
+    /// The builds for the `named` targets, or for the defaults if there are none.
+    pub fn plan(&self, named: &[Target], toolkit: Option<&Toolkit>) -> Result<Plan, InputError> {
+        let of = |recipes| Plan { recipes, ..Plan::default() };
+        let build = |targets: &[Target]| of(targets.iter().copied().map(Recipe::Build).collect());
+        match (&self.content, toolkit) {
+            (Content::Listing(_), _) => Ok(of(vec![Recipe::Read(named.to_vec())])),
+            (Content::Ptx(_), None) => {
+                let note = "analysed as PTX, since no toolkit was found to assemble it".to_owned();
+                Ok(Plan { notes: vec![note], ..of(vec![Recipe::Read(Vec::new())]) })
+            }
+            (_, None) => Err(InputError::NoToolkit),
+            (Content::Source { .. }, Some(toolkit)) if named.is_empty() => {
+                let old =
+                    Target { real: if toolkit.supports(OLD)? { OLD } else { CURRENT }, virtual_arch: OLD };
+                Ok(Plan { is_default: true, ..build(&[old, CURRENT.into()]) })
+            }
+            (Content::Source { .. }, _) => Ok(build(named)),
+            (Content::Ptx(text), Some(toolkit)) => {
+                let targets = ptx_targets(ptx_arch(text).unwrap_or(CURRENT), named, toolkit)?;
+                Ok(Plan { is_default: named.is_empty(), ..build(&targets) })
+            }
+            (Content::Cubin(bytes), _) => {
+                let own = Cubin::parse(bytes)?.target();
+                if !named.is_empty() && !named.iter().any(|target| runs_on(own.real, target.real)) {
+                    return Err(no_image(named, [own]));
+                }
+                Ok(of(vec![Recipe::Read(Vec::new())]))
+            }
+            (Content::Container { fatbins, .. }, Some(toolkit)) => plan_container(fatbins, named, toolkit),
+        }
+    }
+}
+
+/// What the `.target` directive names.
+pub(super) fn ptx_arch(text: &str) -> Option<Arch> {
+    let directive = text.lines().find_map(|line| line.trim_start().strip_prefix(".target"))?;
+    let words = directive.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    words.filter_map(|word| word.split_once('_')).find_map(|(_, number)| Arch::parse(number))
+}
+
+fn ptx_targets(own: Arch, named: &[Target], toolkit: &Toolkit) -> Result<Vec<Target>, InputError> {
+    let on =
+        |real: Arch| if real.number == own.number { own.into() } else { Target { real, virtual_arch: own } };
+    if !named.is_empty() {
+        let states_virtual = |target: &Target| target.virtual_arch != target.real;
+        return Ok(named
+            .iter()
+            .map(|target| if states_virtual(target) { *target } else { on(target.real) })
+            .collect());
+    }
+    let has_current = own.number < CURRENT.number && own.suffix.is_none();
+    let has_own = !has_current || toolkit.supports(own)?;
+    Ok([has_own.then(|| on(own)), has_current.then(|| on(CURRENT))].into_iter().flatten().collect())
+}
+
+/// Whether a card of architecture `card` loads a cubin for `code`.
+pub(super) fn runs_on(code: Arch, card: Arch) -> bool {
+    let same_family = code.number / 10 == card.number / 10 && code.suffix != Some('a');
+    code.number == card.number || same_family && code.number < card.number
+}
+
+pub(super) fn no_image(named: &[Target], held: impl IntoIterator<Item = impl ToString>) -> InputError {
+    let wanted: Vec<_> = named.iter().map(Target::to_string).collect();
+    let held: Vec<_> = held.into_iter().map(|name| name.to_string()).collect();
+    InputError::NoImage { wanted: wanted.join(" or "), held: held.join(", ") }
+}
+
+fn plan_container(fatbins: &[Fatbin], named: &[Target], toolkit: &Toolkit) -> Result<Plan, InputError> {
+    let mut plan = Plan::default();
+    let mut unmatched: BTreeSet<_> = named.iter().collect();
+    for fatbin in fatbins {
+        let mut recipes = if named.is_empty() { fatbin.everything(toolkit.archs()?) } else { Vec::new() };
+        for target in named {
+            if let Some(recipe) = fatbin.loaded_by(*target) {
+                unmatched.remove(target);
+                recipes.extend(Some(recipe).filter(|recipe| !recipes.contains(recipe)));
+            }
+        }
+        if !fatbin.0.is_empty() && fatbin.0.iter().all(|entry| entry.kind == EntryKind::Other) {
+            plan.problems
+                .push("some of its code is not yet optimised (-dlto); check the linked program".to_owned());
+        }
+        plan.recipes.extend(recipes);
+    }
+    if !unmatched.is_empty() && plan.problems.is_empty() {
+        let entries = fatbins.iter().flat_map(|fatbin| &fatbin.0);
+        let held: BTreeSet<_> = entries.map(|entry| (entry.kind == EntryKind::Ptx, entry.arch)).collect();
+        let held =
+            held.iter().map(|(is_ptx, arch)| format!("{}_{arch}", if *is_ptx { "compute" } else { "sm" }));
+        let error = no_image(&unmatched.into_iter().copied().collect::<Vec<_>>(), held);
+        if plan.recipes.is_empty() {
+            return Err(error);
+        }
+        plan.notes.push(error.to_string());
+    }
+    Ok(plan)
+}
+
+impl Fatbin {
+    fn of_kind(&self, kind: EntryKind) -> impl Iterator<Item = &Entry> {
+        self.0.iter().filter(move |entry| entry.kind == kind)
+    }
+
+    /// What the driver picks on a card: a cubin that fits, or else the newest PTX that it can build.
+    fn loaded_by(&self, target: Target) -> Option<Recipe> {
+        let card = target.real;
+        let cubins = self.of_kind(EntryKind::Cubin).filter(|entry| runs_on(entry.arch, card));
+        let cubin = cubins.max_by_key(|entry| (entry.arch == card, entry.arch));
+        let builds =
+            |arch: Arch| if arch.suffix.is_some() { runs_on(arch, card) } else { arch.number <= card.number };
+        let is_asked_for = |entry: &Entry| target.virtual_arch != card && entry.arch == target.virtual_arch;
+        let ptx = self.of_kind(EntryKind::Ptx).filter(|entry| builds(entry.arch));
+        match (cubin, ptx.max_by_key(|entry| (is_asked_for(entry), entry.arch))) {
+            (_, Some(ptx)) if cubin.is_none() || is_asked_for(ptx) => {
+                let real = if ptx.arch.number == card.number { ptx.arch } else { card };
+                Some(Recipe::Extract(ptx.clone(), Target { real, virtual_arch: ptx.arch }))
+            }
+            _ => cubin.map(|cubin| Recipe::Extract(cubin.clone(), cubin.arch.into())),
+        }
+    }
+
+    /// Every cubin, and each PTX as built for one card that would use it, a current one if possible.
+    fn everything(&self, cards: &[Arch]) -> Vec<Recipe> {
+        let cubins =
+            self.of_kind(EntryKind::Cubin).map(|entry| Recipe::Extract(entry.clone(), entry.arch.into()));
+        let (older, current): (Vec<Arch>, Vec<Arch>) =
+            cards.iter().partition(|card| card.number < CURRENT.number);
+        let built = self.of_kind(EntryKind::Ptx).filter_map(|ptx| {
+            let mut loaded = current.iter().chain(&older).filter_map(|&card| self.loaded_by(card.into()));
+            let used = loaded.find(|recipe| matches!(recipe, Recipe::Extract(entry, _) if entry == ptx));
+            // PTX that is too new for the toolkit must not go unmentioned.
+            let has_cubin = self.of_kind(EntryKind::Cubin).next().is_some();
+            used.or_else(|| (!has_cubin).then(|| Recipe::Extract(ptx.clone(), ptx.arch.into())))
+        });
+        cubins.chain(built).collect()
+    }
+}

@@ -1,0 +1,18 @@
+//! Text as users save it.
+
+use std::io;
+use std::path::Path;
+
+/// UTF-8, or what a byte-order mark says, with `\n` ending every line.
+pub fn decode(bytes: &[u8]) -> String {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() }
+}
+
+pub fn read(path: &Path) -> io::Result<String> {
+    // Paths come from line tables too, and reading a pipe or a device might never end.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    std::fs::read(path).map(|bytes| decode(&bytes))
+}

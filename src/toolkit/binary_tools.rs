@@ -1,0 +1,31 @@
+//! cuobjdump and nvdisasm.
+
+use std::fs;
+
+use super::{Tool, ToolError, Toolkit, run, scratch};
+use crate::ir::Arch;
+
+impl Toolkit {
+    /// The listing of a cubin for `arch`, with source lines and indirect targets.
+    pub fn disassemble(&self, cubin: &[u8], arch: Arch) -> Result<String, ToolError> {
+        let folder = scratch()?;
+        let path = folder.path().join("image.cubin");
+        fs::write(&path, cubin)?;
+        run(self.command(Tool::Nvdisasm)?.args(["-c", "-gi"]).arg(path), self.time_limit)
+            .map_err(|failure| self.require(arch).err().unwrap_or(failure))
+    }
+
+    /// The cubin or PTX in a fatbin of one entry, decompressed.
+    pub fn extract(&self, fatbin: &[u8]) -> Result<Vec<u8>, ToolError> {
+        let folder = scratch()?;
+        let (path, output) = (folder.path().join("image.fatbin"), folder.path().join("output"));
+        fs::write(&path, fatbin)?;
+        fs::create_dir(&output)?;
+        let mut command = self.command(Tool::Cuobjdump)?;
+        run(command.args(["-xelf", "all", "-xptx", "all"]).arg(path).current_dir(&output), self.time_limit)?;
+        match fs::read_dir(output)?.next() {
+            Some(entry) => Ok(fs::read(entry?.path())?),
+            None => Err(ToolError::Unsupported("cuobjdump extracted nothing from it".to_owned())),
+        }
+    }
+}

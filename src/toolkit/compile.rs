@@ -1,0 +1,200 @@
+//! nvcc: source to PTX, and PTX to a cubin.
+
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::{fs, io};
+
+use super::{Flags, Tool, ToolError, Toolkit, run, scratch};
+use crate::ir::{Arch, Target};
+
+/// What to compile.
+#[derive(Clone, Copy, Debug)]
+pub struct Source<'a> {
+    pub path: &'a Path,
+    /// Stands in for the file's content, where the compiler could not read that.
+    pub text: Option<&'a str>,
+    /// Emit device functions that nothing calls, inline ones too.
+    pub keep_unused: bool,
+}
+
+#[derive(Debug)]
+pub struct Compiled {
+    pub cubin: Vec<u8>,
+    /// What the cubin was assembled from.
+    pub ptx: String,
+    /// The source and every header that it read.
+    pub dependencies: Vec<PathBuf>,
+}
+
+const KEEP_UNUSED: &str =
+    "#undef __device__\n#define __device__ __location__(device) __attribute__((used))\n";
+
+impl Toolkit {
+    /// Builds `source` as nvcc would for `target`, with line information.
+    pub fn compile(&self, source: Source, target: Target, flags: &Flags) -> Result<Compiled, ToolError> {
+        self.require(target.real)?;
+        let (ptx, dependencies) = self.compile_to_ptx(source, target.virtual_arch, flags)?;
+        let flags = if source.keep_unused { &flags.with("-rdc=true") } else { flags };
+        match self.assemble(&ptx, target.real, flags) {
+            Ok(cubin) => Ok(Compiled { cubin, ptx, dependencies }),
+            // One file of a program with separate compilation.
+            Err(error) if error.says("Unresolved extern") && !flags.is_relocatable() => {
+                self.compile(source, target, &flags.with("-rdc=true"))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The PTX for `arch`, and the files that went into it.
+    ///
+    /// CUDA 13's front end has no architecture before 75, but its ptxas still takes such PTX and gives it
+    /// the old scheduling. So the oldest one that it has stands in, under the name that was asked for.
+    pub fn compile_to_ptx(
+        &self,
+        source: Source,
+        arch: Arch,
+        flags: &Flags,
+    ) -> Result<(String, Vec<PathBuf>), ToolError> {
+        let Some(&oldest) = self.archs()?.first().filter(|oldest| (50..oldest.number).contains(&arch.number))
+        else {
+            self.require(arch)?;
+            return self.front_end(source, arch, flags);
+        };
+        let as_asked = flags.with(&format!("-D__CUDA_ARCH__={}0", arch.number));
+        let (ptx, dependencies) = self.front_end(source, oldest, &as_asked)?;
+        Ok((retarget(&ptx, arch), dependencies))
+    }
+
+    /// Goes through nvcc, which knows what each of the user's flags means to ptxas.
+    pub fn assemble(&self, ptx: &str, arch: Arch, flags: &Flags) -> Result<Vec<u8>, ToolError> {
+        self.require(arch)?;
+        let folder = scratch()?;
+        let (input, output) = (folder.path().join("input.ptx"), folder.path().join("output.cubin"));
+        fs::write(&input, ptx)?;
+        let mut command = self.nvcc(flags, folder.path())?;
+        command.args(["-cubin", &format!("-arch=sm_{arch}"), "-o"]).arg(&output).arg(&input);
+        run(&mut command, self.time_limit).map_err(|error| error.renamed(&input, "PTX"))?;
+        Ok(fs::read(output)?)
+    }
+
+    /// The files that `source` reads, without compiling it.
+    pub fn dependencies(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Vec<PathBuf>, ToolError> {
+        let folder = scratch()?;
+        let mut command = self.nvcc(flags, folder.path())?;
+        add_source(&mut command, source, folder.path())?;
+        let rule = run(command.args(["-M", &format!("-arch=compute_{arch}")]), self.time_limit)?;
+        Ok(prerequisites(&rule, source, flags, folder.path()))
+    }
+
+    fn front_end(
+        &self,
+        source: Source,
+        arch: Arch,
+        flags: &Flags,
+    ) -> Result<(String, Vec<PathBuf>), ToolError> {
+        let folder = scratch()?;
+        let (output, rule) = (folder.path().join("output.ptx"), folder.path().join("output.d"));
+        let mut command = self.nvcc(flags, folder.path())?;
+        add_source(&mut command, source, folder.path())?;
+        command
+            .args(["-ptx", &format!("-arch=compute_{arch}"), "-MD", "-MF"])
+            .arg(&rule)
+            .arg("-o")
+            .arg(&output);
+        run(&mut command, self.time_limit).map_err(explain_missing_host_compiler)?;
+        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Ok((read(output)?, prerequisites(&read(rule)?, source, flags, folder.path())))
+    }
+
+    fn nvcc(&self, flags: &Flags, folder: &Path) -> Result<Command, ToolError> {
+        let mut command = self.command(Tool::Nvcc)?;
+        if !flags.directory.as_os_str().is_empty() {
+            command.current_dir(&flags.directory);
+        }
+        command.env("TMPDIR", folder).args(&flags.arguments).args(["-w", "-Wno-deprecated-gpu-targets"]);
+        if !flags.is_debug() {
+            command.arg("-lineinfo");
+        }
+        Ok(command)
+    }
+}
+
+impl Flags {
+    fn is_relocatable(&self) -> bool {
+        self.arguments.iter().any(|argument| argument == "-rdc=true")
+    }
+}
+
+impl ToolError {
+    fn renamed(mut self, scratch_file: &Path, name: &str) -> ToolError {
+        if let ToolError::Failed { output, .. } = &mut self {
+            *output = output.replace(&*scratch_file.to_string_lossy(), name);
+        }
+        self
+    }
+}
+
+fn explain_missing_host_compiler(mut error: ToolError) -> ToolError {
+    let missing = error.says("gcc: No such file") || error.says("cc1plus");
+    if let (true, ToolError::Failed { output, .. }) = (missing, &mut error) {
+        output.push_str("\nnvcc needs a host C++ compiler: install g++, or name one with `-- -ccbin PATH`");
+    }
+    error
+}
+
+/// nvcc hands its input's path to a shell, so any but a plain path reaches it only through an `#include`.
+fn add_source(command: &mut Command, source: Source, folder: &Path) -> io::Result<()> {
+    let path = path::absolute(source.path)?;
+    let name = path.to_string_lossy();
+    let is_plain =
+        !name.contains(['$', '`', '"', '\'', ',', '\n']) && (cfg!(windows) || !name.contains('\\'));
+    command.args(["-x", "cu"]);
+    if is_plain && source.text.is_none() && !source.keep_unused {
+        command.arg(&path);
+        return Ok(());
+    }
+    let mut wrapper = String::new();
+    if source.keep_unused {
+        command.arg("-rdc=true");
+        wrapper += KEEP_UNUSED;
+    }
+    match source.text {
+        Some(text) => {
+            command.args(path.parent().filter(|_| is_plain).map(|folder| format!("-I{}", folder.display())));
+            wrapper += &format!("#line 1 \"{}\"\n{text}", name.replace('\\', "\\\\").replace('"', "\\\""));
+        }
+        None if name.contains('"') => wrapper += &format!("#include <{name}>\n"),
+        None => wrapper += &format!("#include \"{name}\"\n"),
+    }
+    command.arg(folder.join("input.cu"));
+    fs::write(folder.join("input.cu"), wrapper)
+}
+
+/// Reads the make rule that nvcc writes, which has one prerequisite a line.
+fn prerequisites(rule: &str, source: Source, flags: &Flags, scratch: &Path) -> Vec<PathBuf> {
+    let list = rule.split_once(" : ").map_or("", |(_, list)| list);
+    let names = list.lines().map(|line| line.trim().trim_end_matches(" \\").replace("\\ ", " "));
+    let paths = names.filter(|name| !name.is_empty()).map(|name| flags.directory.join(name));
+    let paths = paths.filter(|path| !path.starts_with(scratch)).chain([source.path.to_owned()]);
+    paths.filter_map(|path| path::absolute(path).ok()).collect()
+}
+
+/// Rewrites the `.target` directive, so that ptxas schedules the code as it would for `arch`.
+pub fn retarget(ptx: &str, arch: Arch) -> String {
+    let rewrite = |line: &str| match line.trim_start().strip_prefix(".target") {
+        Some(rest) => format!(".target sm_{arch}{}\n", rest.find(',').map_or("", |comma| &rest[comma..])),
+        None => format!("{line}\n"),
+    };
+    ptx.lines().map(rewrite).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retargeting_keeps_the_other_options() {
+        let ptx = ".version 9.0\n.target sm_75, debug\n";
+        assert_eq!(retarget(ptx, Arch::new(60)), ".version 9.0\n.target sm_60, debug\n");
+    }
+}

@@ -1,0 +1,127 @@
+//! Finds, installs and runs the CUDA toolkit.
+
+mod binary_tools;
+mod compile;
+mod flags;
+mod install;
+mod locate;
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+pub use compile::{Compiled, Source, retarget};
+pub use flags::Flags;
+pub use install::{Client, InstallError, install};
+pub use locate::{LocateError, locate};
+pub use process::{ToolError, run};
+
+use crate::ir::Arch;
+
+/// What to tell a user who has no toolkit.
+pub const HOW_TO_GET_ONE: &str = "no CUDA toolkit was found; name one with --toolkit DIR, or let \
+                                  `warplock toolkit install` put one in your data folder";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Nvcc,
+    Cuobjdump,
+    Nvdisasm,
+}
+
+impl Tool {
+    pub const ALL: [Tool; 3] = [Tool::Nvcc, Tool::Cuobjdump, Tool::Nvdisasm];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Tool::Nvcc => "nvcc",
+            Tool::Cuobjdump => "cuobjdump",
+            Tool::Nvdisasm => "nvdisasm",
+        }
+    }
+
+    fn in_folder(self, folder: &Path) -> Option<PathBuf> {
+        let path = folder.join(self.name()).with_extension(std::env::consts::EXE_EXTENSION);
+        path.is_file().then_some(path)
+    }
+}
+
+/// One installation of CUDA. Nothing is run until it is needed.
+#[derive(Debug)]
+pub struct Toolkit {
+    /// The folder that holds nvcc.
+    bin: PathBuf,
+    /// How it was found, for `warplock toolkit`.
+    pub origin: &'static str,
+    /// For each run of a tool.
+    pub time_limit: Duration,
+    archs: OnceLock<Vec<Arch>>,
+}
+
+impl Toolkit {
+    fn new(bin: PathBuf, origin: &'static str) -> Toolkit {
+        Toolkit { bin, origin, time_limit: Duration::from_secs(900), archs: OnceLock::new() }
+    }
+
+    /// Distributions package the binary tools apart from nvcc, so PATH is searched too.
+    pub fn path_of(&self, tool: Tool) -> Option<PathBuf> {
+        tool.in_folder(&self.bin).or_else(|| which::which(tool.name()).ok())
+    }
+
+    /// Such as `12.9.86`.
+    pub fn version(&self) -> Result<String, ToolError> {
+        let banner = run(self.command(Tool::Nvcc)?.arg("--version"), self.time_limit)?;
+        let version = banner.split_once(", V").and_then(|(_, rest)| rest.split_whitespace().next());
+        Ok(version.unwrap_or("unknown").to_owned())
+    }
+
+    /// The real architectures that it builds for, oldest first.
+    pub fn archs(&self) -> Result<&[Arch], ToolError> {
+        if let Some(archs) = self.archs.get() {
+            return Ok(archs);
+        }
+        let list = run(self.command(Tool::Nvcc)?.arg("--list-gpu-code"), self.time_limit)?;
+        let mut archs: Vec<_> =
+            list.split_whitespace().filter_map(|name| Arch::parse(name.strip_prefix("sm_")?)).collect();
+        archs.sort();
+        Ok(self.archs.get_or_init(|| archs))
+    }
+
+    pub fn supports(&self, arch: Arch) -> Result<bool, ToolError> {
+        Ok(self.archs()?.iter().any(|known| known.number == arch.number))
+    }
+
+    fn require(&self, arch: Arch) -> Result<(), ToolError> {
+        if self.supports(arch)? {
+            return Ok(());
+        }
+        let remedy = match arch.number {
+            20 | 21 => "CUDA 8 does, and its `cuobjdump -sass` listing can be checked here",
+            30 | 32 => "CUDA 10 does",
+            35 | 37 => "CUDA 11 does",
+            50 | 52 | 53 | 60..=62 | 70 | 72 | 101 => {
+                "CUDA 12.9 does, and `warplock toolkit install` gets it from conda-forge"
+            }
+            75 | 80 | 86..=90 | 100 | 103 | 110 | 120 | 121 => "CUDA 13 does",
+            _ => "`warplock toolkit` lists the targets that it has",
+        };
+        Err(ToolError::Unsupported(format!("CUDA {} does not know sm_{arch}; {remedy}", self.version()?)))
+    }
+
+    fn command(&self, tool: Tool) -> Result<Command, ToolError> {
+        self.path_of(tool).map(Command::new).ok_or_else(|| {
+            ToolError::Unsupported(format!(
+                "{name} is neither in {} nor on PATH; install CUDA's cuda-{name} package, or run \
+                 `warplock toolkit install`",
+                self.bin.display(),
+                name = tool.name()
+            ))
+        })
+    }
+}
+
+fn scratch() -> std::io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix("warplock-").tempdir()
+}
