@@ -34,3 +34,4 @@ mod ptx {
         crate::ir::Module::default()
     }
 }
+mod sass;

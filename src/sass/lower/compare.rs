@@ -1,0 +1,197 @@
+//! Comparisons, and choices between values.
+
+use super::add::{flag, set_flags};
+use super::float;
+use super::line::Line;
+use crate::ir::{Expr, Flag, Format, Prim, Relation, Sign};
+use crate::sass::operand::Kind;
+
+type Combine = fn(Expr, Expr) -> Expr;
+
+fn combiner(line: &Line) -> Combine {
+    const CHOICES: [(&str, Combine); 3] = [("AND", Expr::both), ("OR", Expr::either), ("XOR", |a, b| a ^ b)];
+    line.pick(&CHOICES).unwrap_or(Expr::both)
+}
+
+/// `relation`, from the three ways in which two integers can stand.
+fn ordered(relation: Relation, less: Expr, equal: Expr, greater: Expr) -> Expr {
+    match relation.ordered() {
+        [false, false, false] => Expr::FALSE,
+        [true, false, false] => less,
+        [false, true, false] => equal,
+        [false, false, true] => greater,
+        [false, true, true] => less.negated(),
+        [true, false, true] => equal.negated(),
+        [true, true, false] => greater.negated(),
+        [true, true, true] => Expr::TRUE,
+    }
+}
+
+fn compare(relation: Relation, sign: Sign, a: &Expr, b: &Expr) -> Expr {
+    ordered(
+        relation,
+        a.clone().less(sign, b.clone()),
+        a.clone().equals(b.clone()),
+        b.clone().less(sign, a.clone()),
+    )
+}
+
+/// A comparison of high words, which `low` settles when they are equal.
+fn compare_extended(relation: Relation, sign: Sign, a: &Expr, b: &Expr, low: Expr) -> Expr {
+    let equal = a.clone().equals(b.clone());
+    match relation.ordered() {
+        [false, true, false] => equal.both(low),
+        [true, false, true] => equal.negated().either(low),
+        _ => Expr::select(equal, low, compare(relation, sign, a, b)),
+    }
+}
+
+/// Reads two integer operands and the predicate that follows them.
+fn integer_test(line: &mut Line) -> Option<(Expr, Expr)> {
+    let relation = line.take(Relation::parse)?;
+    let (sign, bits) = line.integer_type().unwrap_or((Sign::Signed, 32));
+    if bits == 64 {
+        let ([a_low, a], [b_low, b]) = (line.pair()?, line.pair()?);
+        let low = compare(relation, Sign::Unsigned, &a_low, &b_low);
+        return Some((compare_extended(relation, sign, &a, &b, low), line.predicate()?));
+    }
+    let (a, b, other) = (line.word()?, line.word()?, line.predicate().unwrap_or(Expr::TRUE));
+    let test = if line.has("EX") {
+        compare_extended(relation, sign, &a, &b, line.predicate()?)
+    } else if line.has("X") {
+        let (carry, zero) = (flag(Flag::Carry), flag(Flag::Zero));
+        let low = ordered(relation, carry.clone().negated(), zero.clone(), carry.both(zero.negated()));
+        compare_extended(relation, sign, &a, &b, low)
+    } else {
+        compare(relation, sign, &a, &b)
+    };
+    Some((test, other))
+}
+
+fn float_test(line: &mut Line, format: Format) -> Option<(Expr, Expr)> {
+    line.ignore(&["FTZ"]);
+    let relation = line.take(Relation::parse);
+    let (a, b) = (float::argument(line, format)?, float::argument(line, format)?);
+    // DSETP.MIN and MAX tell whether the first operand is the one to keep.
+    let relation = relation.or_else(|| Relation::parse(line.pick(&[("MIN", "LE"), ("MAX", "GE")])?))?;
+    let test = Expr::fold(Prim::FloatCompare(format, relation), [a, b].concat());
+    Some((test, line.predicate().unwrap_or(Expr::TRUE)))
+}
+
+/// A test of the condition code such as `NEU`.
+pub fn condition_code(name: &str) -> Option<Expr> {
+    let (less, zero) = (flag(Flag::Sign) ^ flag(Flag::Overflow), flag(Flag::Zero));
+    Some(match name {
+        "OFT" => flag(Flag::Overflow),
+        "OFF" => flag(Flag::Overflow).negated(),
+        "HS" => flag(Flag::Carry),
+        "LO" => flag(Flag::Carry).negated(),
+        "HI" => flag(Flag::Carry).both(zero.negated()),
+        "LS" => flag(Flag::Carry).negated().either(zero),
+        _ => ordered(Relation::parse(name)?, less.clone(), zero.clone(), less.either(zero).negated()),
+    })
+}
+
+/// What the first letter of a SET or SETP opcode compares, and the predicate to combine it with.
+fn test(line: &mut Line) -> Option<(Expr, Expr)> {
+    match line.name.trim_start_matches('U').as_bytes()[0] {
+        b'I' => integer_test(line),
+        b'F' => float_test(line, Format::F32),
+        b'D' => float_test(line, Format::F64),
+        b'C' => {
+            line.operand()?;
+            Some((line.take(condition_code)?, line.predicate()?))
+        }
+        _ => Some((
+            combiner(line)(line.predicate()?, line.predicate()?),
+            line.predicate().unwrap_or(Expr::TRUE),
+        )),
+    }
+}
+
+/// ISETP, FSETP, DSETP, PSETP and CSETP.
+pub fn set_predicate(line: &mut Line) -> Option<()> {
+    let (first, second) = (line.predicate_output()?, line.predicate_output().flatten());
+    let (verdict, other) = test(line)?;
+    let combine = combiner(line);
+    if second.is_some() {
+        if line.has("MIN") || line.has("MAX") {
+            line.give_up();
+        }
+        line.set(second, combine(verdict.clone().negated(), other.clone()))?;
+    }
+    line.set(first, combine(verdict, other))
+}
+
+/// ISET and its kin, which give all ones or 1.0 for true.
+pub fn set_register(line: &mut Line) -> Option<()> {
+    let destination = line.operand()?;
+    let Kind::Register(output) = destination.kind else { return None };
+    let (verdict, other) = test(line)?;
+    let truth = if line.has("BF") { 1f32.to_bits() } else { u32::MAX };
+    let value = Expr::select(combiner(line)(verdict, other), truth.into(), Expr::ZERO);
+    if destination.suffix == "CC" {
+        set_flags(line, value.clone(), Expr::FALSE, false)?;
+    }
+    line.set(output, value)
+}
+
+/// SEL.
+pub fn select(line: &mut Line) -> Option<()> {
+    let count = if line.has("64") { 2 } else { 1 };
+    let (output, a, b, condition) =
+        (line.output()?, line.words(count)?, line.words(count)?, line.predicate()?);
+    line.set_words(output, a.into_iter().zip(b).map(|(a, b)| Expr::select(condition.clone(), a, b)))
+}
+
+/// ICMP: chooses by comparing a third operand with zero.
+pub fn select_by_sign(line: &mut Line) -> Option<()> {
+    let (relation, sign) = (line.take(Relation::parse)?, line.sign());
+    let (output, a, b, c) = (line.output()?, line.word()?, line.word()?, line.word()?);
+    line.set(output, Expr::select(compare(relation, sign, &c, &Expr::ZERO), a, b))
+}
+
+/// IMNMX, VIMNMX, VIMNMX3 and VIADDMNMX: the least if the predicate holds, else the greatest.
+pub fn extreme(line: &mut Line) -> Option<()> {
+    let (sign, bits) = line.integer_type().unwrap_or((Sign::Signed, 32));
+    while let Some(which) = line.predicate_output() {
+        if which.is_some() {
+            line.give_up();
+            line.set(which, Expr::FALSE)?;
+        }
+    }
+    let output = line.output()?;
+    while line.predicate_output().is_some_and(|which| which.is_none()) {}
+    if bits == 64 {
+        let (a, b, least) = (line.pair()?, line.pair()?, line.predicate()?);
+        line.predicate();
+        let relation = Relation::parse("GT")?;
+        let greater =
+            compare_extended(relation, sign, &a[1], &b[1], compare(relation, Sign::Unsigned, &a[0], &b[0]));
+        let takes_first = greater ^ least;
+        return line
+            .set_words(output, a.into_iter().zip(b).map(|(a, b)| Expr::select(takes_first.clone(), a, b)));
+    }
+    let mut values = vec![line.word()?, line.word()?];
+    if line.name == "VIADDMNMX" {
+        values = vec![values[0].clone() + values[1].clone(), line.word()?];
+    } else if line.name.ends_with('3') {
+        values.push(line.word()?);
+    }
+    let fold = |prim| values.iter().cloned().reduce(|a, b| Expr::binary(prim, a, b));
+    let value = Expr::select(line.predicate()?, fold(Prim::Min(sign))?, fold(Prim::Max(sign))?);
+    line.predicate();
+    let floor = line.has("RELU");
+    line.set(output, if floor { Expr::binary(Prim::Max(Sign::Signed), value, Expr::ZERO) } else { value })
+}
+
+/// VMNMX on whole words: the least or greatest of two, combined with a third.
+pub fn video_extreme(line: &mut Line) -> Option<()> {
+    let sign = line.sign();
+    line.pick(&[("U32", ()), ("S32", ())]);
+    line.ignore(&["UD", "MN"]);
+    let (output, a, b, c) = (line.output()?, line.word()?, line.word()?, line.word()?);
+    let value = Expr::binary(if line.has("MX") { Prim::Max(sign) } else { Prim::Min(sign) }, a, b);
+    let second = line.pick(&[("MIN", Prim::Min(sign)), ("MAX", Prim::Max(sign)), ("ACC", Prim::Add)]);
+    line.set(output, second.into_iter().fold(value, |value, prim| Expr::binary(prim, value, c.clone())))
+}

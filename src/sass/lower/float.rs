@@ -1,0 +1,274 @@
+//! Floating-point arithmetic and conversions.
+
+use super::bits::part;
+use super::line::Line;
+use crate::ir::{Expr, Float, FloatOp, Format, Half, Prim, Relation, Rounding, Sign};
+use crate::sass::generation::Generation;
+use crate::sass::operand::{Kind, Operand};
+
+const FORMATS: [(&str, Format); 4] =
+    [("F16", Format::F16), ("BF16", Format::BF16), ("F32", Format::F32), ("F64", Format::F64)];
+
+fn with_marks(mut word: Expr, operand: Operand, sign_bit: u32) -> Expr {
+    if operand.absolute {
+        word = word & !sign_bit;
+    }
+    if operand.negated { word ^ sign_bit } else { word }
+}
+
+/// The words of the next operand, with its marks applied.
+pub fn argument(line: &mut Line, format: Format) -> Option<Vec<Expr>> {
+    let operand = line.operand()?;
+    let mut words = match (operand.kind, format) {
+        (Kind::Decimal(value), Format::F64) => {
+            vec![Expr::Const(value.to_bits() as u32), Expr::Const((value.to_bits() >> 32) as u32)]
+        }
+        (Kind::Decimal(value), Format::F32) => vec![Expr::Const((value as f32).to_bits())],
+        (Kind::Decimal(value), _) => vec![Expr::Const(format.encode(value) as u32)],
+        // Early disassemblers print the top 20 bits.
+        (Kind::Integer(top), _) if line.before(Generation::Maxwell) && !line.name.ends_with("32I") => {
+            let word = Expr::Const((top as u32) << 12);
+            if format == Format::F64 { vec![Expr::ZERO, word] } else { vec![word] }
+        }
+        (_, Format::F64) => vec![line.raw(operand, 0)?, line.raw(operand, 1)?],
+        (_, Format::F32) => vec![line.raw(operand, 0)?],
+        _ => vec![part(line, operand, Sign::Unsigned, 16)?],
+    };
+    let sign_bit = if matches!(format, Format::F16 | Format::BF16) { 1 << 15 } else { 1 << 31 };
+    let top = words.pop()?;
+    words.push(with_marks(top, operand, sign_bit));
+    Some(words)
+}
+
+fn single(line: &mut Line) -> Option<Expr> {
+    argument(line, Format::F32)?.pop()
+}
+
+/// The words of `op` under the instruction's rounding, flushing and saturation.
+fn apply(line: &Line, op: FloatOp, format: Format, arguments: Vec<Expr>) -> Vec<Expr> {
+    use Rounding::*;
+    const ROUNDINGS: [(&str, Rounding); 8] = [
+        ("RN", Nearest),
+        ("RZ", Zero),
+        ("RM", Down),
+        ("RP", Up),
+        ("ROUND", Nearest),
+        ("TRUNC", Zero),
+        ("FLOOR", Down),
+        ("CEIL", Up),
+    ];
+    let rounding = line.pick(&ROUNDINGS).unwrap_or(Nearest);
+    let flush = line.has("FTZ") | line.has("FMZ");
+    let is_wide = if let FloatOp::ToInteger(_, bits) = op { bits == 64 } else { format == Format::F64 };
+    let halves = if is_wide { &[Half::Low, Half::High][..] } else { &[Half::Low] };
+    let word = |&half| {
+        let value = Expr::fold(Prim::Float(Float { op, format, rounding, flush, half }), arguments.clone());
+        if !is_wide && line.has("SAT") {
+            Expr::fold(Prim::Float(Float::new(FloatOp::Saturate, format)), [value])
+        } else {
+            value
+        }
+    };
+    halves.iter().map(word).collect()
+}
+
+/// The operation that an opcode such as DFMA names, and its number of operands.
+fn operation(name: &str) -> (FloatOp, usize) {
+    match name.trim_start_matches('U').get(1..4) {
+        Some("ADD") => (FloatOp::Add, 2),
+        Some("MUL") => (FloatOp::Mul, 2),
+        _ => (FloatOp::Fma, 3),
+    }
+}
+
+fn format_of(line: &Line) -> Format {
+    if line.name.starts_with('D') { Format::F64 } else { Format::F32 }
+}
+
+/// FADD, FMUL, FFMA and their double forms.
+pub fn arithmetic(line: &mut Line) -> Option<()> {
+    const SCALES: [(&str, f32); 6] =
+        [("M2", 2.0), ("M4", 4.0), ("M8", 8.0), ("D2", 0.5), ("D4", 0.25), ("D8", 0.125)];
+    let ((op, count), format, output) = (operation(line.name), format_of(line), line.output()?);
+    let mut arguments = (0..count).map(|_| argument(line, format)).collect::<Option<Vec<_>>>()?.concat();
+    if let Some(scale) = line.pick(&SCALES) {
+        let multiply = Prim::Float(Float::new(FloatOp::Mul, format));
+        arguments[0] = Expr::fold(multiply, [arguments[0].clone(), scale.to_bits().into()]);
+    }
+    line.set_words(output, apply(line, op, format, arguments))
+}
+
+/// FMNMX and DMNMX.
+pub fn extreme(line: &mut Line) -> Option<()> {
+    let (format, output) = (format_of(line), line.output()?);
+    let arguments = [argument(line, format)?, argument(line, format)?].concat();
+    let least = line.predicate()?;
+    let [min, max] = [FloatOp::Min, FloatOp::Max].map(|op| apply(line, op, format, arguments.clone()));
+    line.set_words(output, min.into_iter().zip(max).map(|(min, max)| Expr::select(least.clone(), min, max)))
+}
+
+/// FSEL, and FCMP, which compares a third operand with zero.
+pub fn select(line: &mut Line) -> Option<()> {
+    line.ignore(&["FTZ"]);
+    let (output, a, b) = (line.output()?, single(line)?, single(line)?);
+    let condition = match line.take(Relation::parse) {
+        Some(relation) => Expr::fold(Prim::FloatCompare(Format::F32, relation), [single(line)?, Expr::ZERO]),
+        None => line.predicate()?,
+    };
+    line.set(output, Expr::select(condition, a, b))
+}
+
+/// FCHK: whether a division needs its slow path. That path is right for all operands, so the
+/// answer errs towards it.
+pub fn check_division(line: &mut Line) -> Option<()> {
+    line.ignore(&["DIVIDE"]);
+    let (output, a, b) = (line.predicate_output()?, single(line)?, single(line)?);
+    let ordinary = |value: Expr| (value.field(Sign::Unsigned, 23, 8) - 80).less(Sign::Unsigned, 96);
+    line.set(output, ordinary(a).both(ordinary(b)).negated())
+}
+
+/// RRO prepares an argument for MUFU, which here takes it as it is.
+pub fn reduce_range(line: &mut Line) -> Option<()> {
+    line.ignore(&["SINCOS", "EX2"]);
+    let (output, value) = (line.output()?, single(line)?);
+    line.set(output, value)
+}
+
+/// MUFU.
+pub fn function(line: &mut Line) -> Option<()> {
+    use FloatOp::*;
+    const FUNCTIONS: [(&str, FloatOp); 8] = [
+        ("RCP", Reciprocal),
+        ("RSQ", ReciprocalSqrt),
+        ("SQRT", Sqrt),
+        ("EX2", Exp2),
+        ("LG2", Log2),
+        ("SIN", Sin),
+        ("COS", Cos),
+        ("TANH", Tanh),
+    ];
+    let output = line.output()?;
+    if let Some(op) = line.pick(&[("RCP64H", Reciprocal), ("RSQ64H", ReciprocalSqrt)]) {
+        let high = match line.peek()? {
+            Kind::Decimal(_) => argument(line, Format::F64)?.pop()?,
+            _ => single(line)?,
+        };
+        return line.set(output, apply(line, op, Format::F64, vec![Expr::ZERO, high]).pop()?);
+    }
+    let (op, mut value) = (line.pick(&FUNCTIONS)?, single(line)?);
+    // From Volta on, angles are in turns.
+    if matches!(op, Sin | Cos) && !line.before(Generation::Volta) {
+        value = Expr::fold(
+            Prim::Float(Float::new(Mul, Format::F32)),
+            [value, std::f32::consts::TAU.to_bits().into()],
+        );
+    }
+    line.set_words(output, apply(line, op, Format::F32, vec![value]))
+}
+
+/// I2F.
+pub fn from_integer(line: &mut Line) -> Option<()> {
+    let format = line.pick(&FORMATS).unwrap_or(Format::F32);
+    let ((sign, bits), output) = (line.integer_type().unwrap_or((Sign::Signed, 32)), line.output()?);
+    let source = line.operand()?;
+    let words = if bits == 64 {
+        if source.negated || source.absolute {
+            line.give_up();
+        }
+        vec![line.raw(source, 0)?, line.raw(source, 1)?]
+    } else {
+        let value = if bits == 32 { line.integer(source)? } else { part(line, source, sign, bits.into())? };
+        // The magnitude of the least integer has no sign to extend.
+        vec![value.clone(), value.extension(if source.absolute { Sign::Unsigned } else { sign })]
+    };
+    line.set_words(output, apply(line, FloatOp::FromInteger(sign), format, words))
+}
+
+/// F2I.
+pub fn to_integer(line: &mut Line) -> Option<()> {
+    line.ignore(&["NTZ"]);
+    let format = line.pick(&FORMATS).unwrap_or(Format::F32);
+    let ((sign, bits), output) = (line.integer_type().unwrap_or((Sign::Signed, 32)), line.output()?);
+    let value = argument(line, format)?;
+    line.set_words(output, apply(line, FloatOp::ToInteger(sign, bits), format, value))
+}
+
+/// F2F and FRND.
+pub fn convert(line: &mut Line) -> Option<()> {
+    let to = line.pick(&FORMATS).unwrap_or(Format::F32);
+    let from = line.pick(&FORMATS).unwrap_or(to);
+    let rounds = line.name.ends_with("FRND")
+        || from == to
+            && line.modifiers.iter().any(|name| matches!(*name, "ROUND" | "TRUNC" | "FLOOR" | "CEIL"));
+    line.ignore(&["PASS"]);
+    let (output, value) = (line.output()?, argument(line, from)?);
+    line.set_words(
+        output,
+        apply(line, if rounds { FloatOp::Round } else { FloatOp::Convert(from) }, to, value),
+    )
+}
+
+/// F2FP: two singles into one word, the first in its high half.
+pub fn pack(line: &mut Line) -> Option<()> {
+    let format = line.pick(&FORMATS[..2]).unwrap_or(Format::F16);
+    line.ignore(&["F32", "PACK_AB"]);
+    if line.modifiers.contains(&"RZ") || line.remaining() < 3 {
+        line.give_up();
+    }
+    let output = line.output()?;
+    let mut narrow = || {
+        single(line).and_then(|value| apply(line, FloatOp::Convert(Format::F32), format, vec![value]).pop())
+    };
+    let (high, low) = (narrow()?, narrow().unwrap_or(Expr::ZERO));
+    line.set(output, high.shift_left(16) | low)
+}
+
+/// The low and high halves of the next operand. An immediate is two numbers, high first.
+fn halves(line: &mut Line, format: Format) -> Option<[Expr; 2]> {
+    if let Some(Kind::Decimal(_)) = line.peek() {
+        let high = argument(line, format)?.pop()?;
+        return Some([argument(line, format)?.pop()?, high]);
+    }
+    let operand = line.operand()?;
+    let word = with_marks(line.raw(operand, 0)?, operand, 0x8000_8000);
+    let starts = match operand.suffix {
+        "H0_H0" => [0, 0],
+        "H1_H1" => [16, 16],
+        "" | "H1_H0" => [0, 16],
+        _ => {
+            line.give_up();
+            [0, 16]
+        }
+    };
+    Some(starts.map(|start| word.clone().field(Sign::Unsigned, start, 16)))
+}
+
+fn packed_format(line: &Line) -> Format {
+    if line.has("BF16_V2") { Format::BF16 } else { Format::F16 }
+}
+
+/// HADD2, HMUL2 and HFMA2, which the compiler also uses to load constants and to widen.
+pub fn packed_arithmetic(line: &mut Line) -> Option<()> {
+    line.ignore(&["MMA"]);
+    let ((op, count), format, output) = (operation(line.name), packed_format(line), line.output()?);
+    let arguments = (0..count).map(|_| halves(line, format)).collect::<Option<Vec<_>>>()?;
+    let half =
+        |index: usize| apply(line, op, format, arguments.iter().map(|pair| pair[index].clone()).collect());
+    let value = if line.has("F32") {
+        apply(line, FloatOp::Convert(format), Format::F32, half(0)).pop()?
+    } else {
+        half(1).pop()?.shift_left(16) | half(0).pop()?
+    };
+    line.set(output, value)
+}
+
+/// HSETP2: a verdict for each half.
+pub fn packed_compare(line: &mut Line) -> Option<()> {
+    line.ignore(&["AND", "FTZ"]);
+    let (format, relation) = (packed_format(line), line.take(Relation::parse)?);
+    let outputs = [line.predicate_output()?, line.predicate_output()?];
+    let (a, b, other) = (halves(line, format)?, halves(line, format)?, line.predicate()?);
+    outputs.into_iter().zip(a.into_iter().zip(b)).try_for_each(|(output, (a, b))| {
+        line.set(output, Expr::fold(Prim::FloatCompare(format, relation), [a, b]).both(other.clone()))
+    })
+}
