@@ -11,19 +11,10 @@ mod input;
 mod ir;
 mod launch;
 mod rules;
+mod sass;
 mod toolkit;
 
 pub use cli::main;
-
-// Placeholder: replace with `mod sass;` when the front end lands.
-mod sass {
-    pub fn is_listing(_: &str) -> bool {
-        false
-    }
-    pub fn parse(_: &str) -> Vec<crate::ir::Module> {
-        Vec::new()
-    }
-}
 
 // Placeholder: replace with `mod ptx;` when the front end lands.
 mod ptx {
@@ -34,4 +25,3 @@ mod ptx {
         crate::ir::Module::default()
     }
 }
-mod sass;
