@@ -10,18 +10,9 @@ mod gpu;
 mod input;
 mod ir;
 mod launch;
+mod ptx;
 mod rules;
 mod sass;
 mod toolkit;
 
 pub use cli::main;
-
-// Placeholder: replace with `mod ptx;` when the front end lands.
-mod ptx {
-    pub fn is_ptx(_: &str) -> bool {
-        false
-    }
-    pub fn parse(_: &str) -> crate::ir::Module {
-        crate::ir::Module::default()
-    }
-}
