@@ -5,12 +5,14 @@
 // Until the command line is wired up, nothing uses these modules.
 #![allow(dead_code, unused_imports)]
 
+mod check;
 mod cli;
 mod gpu;
 mod input;
 mod ir;
 mod launch;
 mod ptx;
+mod report;
 mod rules;
 mod sass;
 mod toolkit;

@@ -1,5 +1,7 @@
 //! The command line: the only place that prints or exits.
 
+mod check;
+mod progress;
 mod toolkit;
 
 use std::io::{self, Write};
@@ -21,6 +23,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check CUDA source, PTX, listings, binaries or whole folders
+    Check(check::Arguments),
     /// Show the CUDA toolkit in use, or install one
     Toolkit(toolkit::Arguments),
 }
@@ -42,6 +46,7 @@ type Outcome<T = Status> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
+        Command::Check(arguments) => check::execute(&arguments, &cli.toolkit),
         Command::Toolkit(arguments) => toolkit::execute(&arguments, &cli.toolkit),
     };
     let status = outcome.unwrap_or_else(|error| {

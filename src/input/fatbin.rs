@@ -4,7 +4,6 @@
 //! load, and lets cuobjdump extract them one at a time.
 
 use std::ops::Range;
-use std::path::Path;
 
 use goblin::archive::{self, Archive};
 use goblin::elf::{Elf, header};
@@ -46,7 +45,7 @@ impl Entry {
 }
 
 /// `None` if `file` is no kind of binary that can hold a fatbin.
-pub fn find(file: &[u8], path: &Path) -> Result<Option<Vec<Fatbin>>, InputError> {
+pub fn find(file: &[u8]) -> Result<Option<Vec<Fatbin>>, InputError> {
     if file.starts_with(b"!<thin>\n") {
         let name = path.file_name().unwrap_or_default().display();
         return Err(InputError::Damaged(format!(

@@ -8,8 +8,10 @@ mod bytes;
 mod cubin;
 mod fatbin;
 mod names;
+pub mod paths;
 mod plan;
 pub mod text;
+mod walk;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -17,8 +19,9 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 pub use build::{Builder, Image};
-pub use names::{KernelFilter, demangle};
+pub use names::{KernelFilter, demangle, template_name};
 pub use plan::{Plan, Recipe};
+pub use walk::walk;
 
 use crate::toolkit::{self, ToolError};
 use crate::{ptx, sass};
@@ -27,10 +30,14 @@ use crate::{ptx, sass};
 pub enum InputError {
     #[error("cannot read it: {0}")]
     Unreadable(#[from] io::Error),
-    #[error("it is not CUDA source, PTX, a SASS listing, or a binary with GPU code")]
+    #[error(
+        "it is not CUDA source, PTX or a SASS listing (in UTF-8, or UTF-16 with a byte-order mark), nor a binary with GPU code"
+    )]
     NotCuda,
     #[error("it is damaged or cut short: {0}")]
     Damaged(String),
+    #[error("it is a thin archive; check the objects that it lists")]
+    ThinArchive,
     #[error("it has no code for {wanted}, only for {held}")]
     NoImage { wanted: String, held: String },
     #[error("{}", toolkit::HOW_TO_GET_ONE)]
@@ -87,7 +94,7 @@ impl Input {
         let bytes = read(path)?;
         let content = if cubin::is_cubin(&bytes) {
             Content::Cubin(bytes)
-        } else if let Some(fatbins) = fatbin::find(&bytes, path)? {
+        } else if let Some(fatbins) = fatbin::find(&bytes)? {
             Content::Container { bytes, fatbins }
         } else {
             classify_text(path, &bytes)?
@@ -109,10 +116,12 @@ fn read(path: &Path) -> io::Result<Bytes> {
 }
 
 fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
-    let text = text::decode(bytes);
-    if text.contains('\0') {
+    // Some tools end PTX as a C string.
+    let is_binary = |text: &str| text.trim_end_matches(['\0', '\n']).contains('\0');
+    if is_binary(&text::decode(&bytes[..bytes.len().min(4096)])) {
         return Err(InputError::NotCuda);
     }
+    let text = text::decode(bytes).replace('\0', "");
     // Source may quote PTX or SASS, and a forum post its source: only there does the name decide.
     let is_named_source = has_extension(path, SOURCE_EXTENSIONS) || is_header(path);
     let is_source = is_named_source && mentions_device_code(&text);

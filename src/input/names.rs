@@ -7,6 +7,16 @@ pub fn demangle(name: &str) -> String {
     demangle_with(name, &DemangleOptions::new().no_return_type())
 }
 
+/// `_ZN4hash6insertIiEEvPT_` as `hash::insert`: what the instances of a template share.
+pub fn template_name(name: &str) -> String {
+    demangle(name)
+        .replace("(anonymous namespace)::", "")
+        .split(['<', '('])
+        .next()
+        .unwrap_or_default()
+        .to_owned()
+}
+
 fn demangle_with(name: &str, options: &DemangleOptions) -> String {
     let symbol = Some(name).filter(|name| name.starts_with("_Z")).and_then(|name| Symbol::new(name).ok());
     let Some(text) = symbol.and_then(|symbol| symbol.demangle_with_options(options).ok()) else {

@@ -104,7 +104,7 @@ pub struct Instruction {
     pub source: Option<Arc<[SourceLine]>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct SourceLine {
     pub file: Arc<str>,
     pub line: u32,

@@ -4,14 +4,14 @@ use std::fmt;
 use std::str::FromStr;
 
 /// An architecture number such as 90, with its `a` or `f` suffix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Arch {
     pub number: u16,
     pub suffix: Option<char>,
 }
 
 /// `sm_90`, or `compute_60:sm_90` for code of one virtual architecture built for another real one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Target {
     pub real: Arch,
     pub virtual_arch: Arch,

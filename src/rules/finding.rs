@@ -47,7 +47,7 @@ pub enum Role {
     Access,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Label {
     pub role: Role,
     /// A few words on what happens here.
@@ -62,7 +62,7 @@ pub struct Label {
     pub source: Vec<SourceLine>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub rule: Rule,
     pub severity: Severity,

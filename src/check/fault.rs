@@ -1,0 +1,107 @@
+//! One fault is one diagnostic, however many targets, instantiations or including files show it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{InputReport, Reported};
+use crate::input::{demangle, template_name};
+use crate::ir::{SourceLine, Target};
+use crate::rules::{Effect, Finding, Role, Rule, Severity};
+
+/// The findings that are one fault, gravest first.
+pub struct Fault<'a> {
+    pub sightings: Vec<(&'a InputReport, &'a Reported)>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Place<'a> {
+    Source(&'a [SourceLine]),
+    /// Without source lines, a kernel's first finding on one target is its first on another.
+    Code {
+        input: String,
+        kernel: String,
+        ordinal: usize,
+    },
+}
+
+/// In the order of their places.
+pub fn faults(inputs: &[InputReport]) -> Vec<Fault<'_>> {
+    let mut groups: BTreeMap<(Place, Rule), Vec<_>> = BTreeMap::new();
+    for input in inputs {
+        let mut counts = BTreeMap::new();
+        for found in &input.findings {
+            let Finding { rule, kernel, .. } = &found.finding;
+            let place = if found.is_in_assembly || found.place().is_none() {
+                let ordinal =
+                    *counts.entry((rule, kernel, found.target)).and_modify(|count| *count += 1).or_insert(0);
+                Place::Code { input: input.unit.name(), kernel: template_name(kernel), ordinal }
+            } else {
+                let source = &found.primary().source;
+                Place::Source(&source[..source.len() - shared_callers(&found.finding)])
+            };
+            groups.entry((place, *rule)).or_default().push((input, found));
+        }
+    }
+    let mut faults: Vec<_> = groups.into_values().map(|sightings| Fault { sightings }).collect();
+    for fault in &mut faults {
+        fault.sightings.sort_by_key(|(_, found)| (Reverse(found.finding.severity), found.target));
+    }
+    faults.sort_by_key(|fault| (fault.lead().place().is_none(), fault.lead().place()));
+    faults
+}
+
+/// How many outer calls lead both to the place of a finding and to its release. The fault lies inside
+/// them, and is the same whoever makes those calls.
+fn shared_callers(finding: &Finding) -> usize {
+    let callers = finding.labels[0].source.get(1..).unwrap_or_default();
+    let releases = finding.labels.iter().filter(|label| label.role == Role::Release);
+    let shared = |other: &[SourceLine]| {
+        callers.iter().rev().zip(other.iter().rev()).take_while(|(a, b)| a == b).count()
+    };
+    releases.map(|release| shared(&release.source)).min().unwrap_or(callers.len())
+}
+
+impl<'a> Fault<'a> {
+    /// The finding that speaks for all.
+    pub fn lead(&self) -> &'a Reported {
+        self.sightings[0].1
+    }
+
+    pub fn input(&self) -> &'a InputReport {
+        self.sightings[0].0
+    }
+
+    pub fn severity(&self) -> Severity {
+        self.lead().finding.severity
+    }
+
+    pub fn kernels(&self) -> BTreeSet<String> {
+        self.sightings.iter().map(|(_, found)| demangle(&found.finding.kernel)).collect()
+    }
+
+    /// Each target that shows it, with the gravest finding there.
+    pub fn targets(&self) -> BTreeMap<Target, &'a Finding> {
+        self.sightings.iter().rev().filter_map(|(_, found)| Some((found.target?, &found.finding))).collect()
+    }
+
+    /// The targets on which its kernels were checked and have no fault with this effect.
+    pub fn spared_targets(&self) -> BTreeSet<Target> {
+        let effect: Effect = self.lead().finding.effect;
+        let (mut checked, mut affected) = (BTreeSet::new(), BTreeSet::from_iter(self.targets().into_keys()));
+        for (input, found) in self.sightings.iter().filter(|(input, _)| input.problems.is_empty()) {
+            let kernel = &found.finding.kernel;
+            checked.extend(
+                input
+                    .checked
+                    .iter()
+                    .filter(|(_, names)| names.contains(kernel))
+                    .filter_map(|(target, _)| *target),
+            );
+            let same_kernel = input.findings.iter().filter(|other| other.finding.kernel == *kernel);
+            let grave = same_kernel
+                .filter(|other| other.finding.effect == effect && other.finding.severity > Severity::Note);
+            affected.extend(grave.filter_map(|other| other.target));
+        }
+        &checked - &affected
+    }
+}

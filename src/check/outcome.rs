@@ -1,0 +1,108 @@
+//! What a check found, in the form that every report format reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Unit;
+use crate::ir::{SourceLine, Target};
+use crate::rules::{Finding, Label};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InputStatus {
+    Analyzed,
+    /// Some of its code was not understood, or could not be built.
+    Partial,
+    Failed,
+}
+
+#[derive(Debug)]
+pub struct InputReport {
+    pub unit: Unit,
+    pub status: InputStatus,
+    /// Why it is not `Analyzed`.
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+    /// By target, the linker names of the kernels and lone device functions that were checked.
+    pub checked: BTreeMap<Option<Target>, BTreeSet<Arc<str>>>,
+    /// One for each rule, kernel, place and target.
+    pub findings: Vec<Reported>,
+    /// The user's own files that it was built from.
+    pub dependencies: BTreeSet<PathBuf>,
+}
+
+impl InputReport {
+    pub fn empty(unit: Unit) -> InputReport {
+        InputReport {
+            unit,
+            status: InputStatus::Analyzed,
+            problems: Vec::new(),
+            notes: Vec::new(),
+            checked: BTreeMap::new(),
+            findings: Vec::new(),
+            dependencies: BTreeSet::new(),
+        }
+    }
+
+    pub fn failed(unit: Unit, problem: String) -> InputReport {
+        InputReport { status: InputStatus::Failed, problems: vec![problem], ..InputReport::empty(unit) }
+    }
+
+    /// How many different functions were checked.
+    pub fn kernels(&self) -> usize {
+        self.checked.values().flatten().collect::<BTreeSet<_>>().len()
+    }
+}
+
+/// A finding with its target. The `source` of its labels holds only the user's own lines.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reported {
+    pub finding: Finding,
+    /// A listing need not state one.
+    pub target: Option<Target>,
+    /// Its labels point at the lines of a listing or of PTX, not at source.
+    pub is_in_assembly: bool,
+    #[serde(skip)]
+    pub confirmation: Option<Confirmation>,
+}
+
+impl Reported {
+    /// The label that is the place of the finding.
+    pub fn primary(&self) -> &Label {
+        &self.finding.labels[0]
+    }
+
+    pub fn place(&self) -> Option<&SourceLine> {
+        self.primary().source.first()
+    }
+
+    pub fn target_name(&self) -> String {
+        self.target.map_or("unknown".to_owned(), |target| target.to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Confirmation {
+    pub engine: Engine,
+    pub outcome: ConfirmationOutcome,
+    /// What was run, and what it did.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Engine {
+    Gpu,
+    Sim,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ConfirmationOutcome {
+    Confirmed,
+    NotReproduced,
+    Inconclusive,
+}

@@ -1,0 +1,68 @@
+//! One spelling for each file, and whose file it is.
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
+
+static CURRENT: LazyLock<PathBuf> = LazyLock::new(|| resolve(Path::new(".")));
+
+/// Absolute, with links resolved if the file exists, and else with `..` taken literally.
+pub fn resolve(path: &Path) -> PathBuf {
+    // On Windows this would give a `\\?\` path, which no other tool prints.
+    if let Some(real) = path.canonicalize().ok().filter(|_| !cfg!(windows)) {
+        return real;
+    }
+    let mut resolved = PathBuf::new();
+    for component in std::path::absolute(path).as_deref().unwrap_or(path).components() {
+        match component {
+            Component::ParentDir => drop(resolved.pop()),
+            other => resolved.push(other),
+        }
+    }
+    resolved
+}
+
+/// As a report shows it: from the current folder if it is inside that.
+pub fn shown(path: &Path) -> String {
+    let resolved = resolve(path);
+    resolved.strip_prefix(&*CURRENT).unwrap_or(&resolved).display().to_string()
+}
+
+/// Whether a header is the toolkit's or the host compiler's. The binary that names it may have been
+/// built on another machine, so the usual layouts count even where the file is missing.
+pub fn is_system_header(path: &Path) -> bool {
+    const LAYOUTS: &[&str] = &[
+        "/bin/../include/",
+        "/bin/..//include/",
+        "-linux/include/",
+        "/include/c++/",
+        "/lib/gcc/",
+        "/NVIDIA GPU Computing Toolkit/",
+        "/Microsoft Visual Studio/",
+    ];
+    let name = path.to_string_lossy().replace('\\', "/");
+    let is_toolkit_include =
+        |folder: &Path| folder.ends_with("include") && folder.join("cuda_runtime.h").is_file();
+    ["/usr/include/", "/usr/local/cuda"].iter().any(|prefix| name.starts_with(prefix))
+        || LAYOUTS.iter().any(|layout| name.contains(layout))
+        || path.ancestors().any(is_toolkit_include)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn headers_of_a_toolkit_elsewhere_are_not_the_users() {
+        for (path, expected) in [
+            ("/sw/cuda/bin/../targets/x86_64-linux/include/device_atomic_functions.hpp", true),
+            ("/usr/include/c++/12/cmath", true),
+            (
+                r"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v12.4\include\sm_60_atomic_functions.hpp",
+                true,
+            ),
+            ("/home/project/include/cuda/lock.cuh", false),
+        ] {
+            assert_eq!(is_system_header(Path::new(path)), expected, "{path}");
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Finds the CUDA code in a folder.
+
+use std::path::{Path, PathBuf};
+
+use super::{Content, text};
+use super::{InputError, classify_text, cubin, fatbin, has_extension, is_header, mentions_device_code, read};
+
+/// Prose and other languages quote PTX and SASS without being either.
+#[rustfmt::skip]
+const QUOTING_EXTENSIONS: &[&str] = &[
+    "c", "cc", "cpp", "cxx", "go", "html", "ii", "ipynb", "java", "jl", "js", "json", "ll", "md", "mlir", "py",
+    "rs", "rst", "sarif", "tex", "ts", "xml",
+];
+/// Enough of a text file to tell what it is.
+const SAMPLE_BYTES: usize = 1 << 18;
+
+/// The files to check under `folder`, in order, and what could not be listed. Hidden files are left
+/// out, as are those that `.gitignore`, `.ignore` or `.warplockignore` names.
+pub fn walk(folder: &Path) -> (Vec<PathBuf>, Vec<String>) {
+    let mut walker = ignore::WalkBuilder::new(folder);
+    walker.require_git(false).add_custom_ignore_filename(".warplockignore").sort_by_file_name(Ord::cmp);
+    let (mut files, mut errors) = (Vec::new(), Vec::new());
+    for entry in walker.build() {
+        match entry {
+            Ok(entry) if entry.path().is_file() && holds_cuda(entry.path()) => files.push(entry.into_path()),
+            Ok(_) => {}
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    (files, errors)
+}
+
+/// A file that cannot be read counts, so that checking it reports why.
+fn holds_cuda(path: &Path) -> bool {
+    if has_extension(path, &["cu", "cuh", "ptx", "sass"]) {
+        return true;
+    }
+    if has_extension(path, QUOTING_EXTENSIONS) {
+        return false;
+    }
+    let Ok(bytes) = read(path) else { return true };
+    if is_header(path) {
+        return mentions_device_code(&text::decode(&bytes));
+    }
+    match fatbin::find(&bytes) {
+        _ if cubin::is_cubin(&bytes) => true,
+        Ok(None) => {
+            let content = classify_text(path, &bytes[..bytes.len().min(SAMPLE_BYTES)]);
+            matches!(content, Ok(Content::Ptx(_) | Content::Listing(_)))
+        }
+        Err(InputError::NotCuda | InputError::ThinArchive) => false,
+        Ok(Some(_)) | Err(_) => true,
+    }
+}

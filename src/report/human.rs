@@ -1,0 +1,132 @@
+//! The default format: each fault explained on the user's own lines.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use miette::{GraphicalReportHandler, GraphicalTheme, MietteDiagnostic};
+
+use super::{Style, listed, name_of, printable, snippet, summary, verb};
+use crate::check::{ConfirmationOutcome, Engine, Fault, InputReport, Reported, faults};
+use crate::input::demangle;
+use crate::ir::Target;
+use crate::rules::Severity;
+
+/// The column in which the facts under a snippet start.
+const MARGIN: usize = 15;
+
+pub fn render(inputs: &[InputReport], style: Style) -> String {
+    let faults = faults(inputs);
+    let shown = faults.iter().filter(|fault| fault.severity() >= style.shown_from);
+    let mut text: String =
+        shown.map(|fault| diagnostic(fault, style) + &facts(fault, style) + "\n").collect();
+    text += &summary(inputs, &faults, style);
+    text
+}
+
+fn diagnostic(fault: &Fault, style: Style) -> String {
+    let finding = &fault.lead().finding;
+    let (files, labels) = snippet::label(finding);
+    let severity = match finding.severity {
+        Severity::Error => miette::Severity::Error,
+        Severity::Warning => miette::Severity::Warning,
+        Severity::Note => miette::Severity::Advice,
+    };
+    let diagnostic = MietteDiagnostic::new(printable(&finding.message))
+        .with_code(format!("{}[{}]", name_of(finding.severity), finding.rule))
+        .with_severity(severity)
+        .with_labels(labels);
+    let theme = if style.color { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
+    let handler = GraphicalReportHandler::new_themed(theme)
+        .with_width(style.width)
+        .with_links(false)
+        .with_break_words(false);
+    let mut text = String::new();
+    let report = miette::Report::new(diagnostic).with_source_code(files);
+    handler.render_report(&mut text, report.as_ref()).expect("a string takes any text");
+    text.replacen("\n\n", "\n", 1)
+}
+
+/// Where it happens, the instructions that prove it, and the fix.
+fn facts(fault: &Fault, style: Style) -> String {
+    let lead = fault.lead();
+    let mut text = String::new();
+    let mut add = |heading: &str, body: &str, wraps: bool| {
+        let width = if wraps { style.width.saturating_sub(MARGIN).max(40) } else { usize::MAX };
+        let options = textwrap::Options::new(width).break_words(false);
+        let body = textwrap::fill(&printable(body), options).replace('\n', &format!("\n{:MARGIN$}", ""));
+        let (bold, plain) = if style.color { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
+        text += &format!("{bold}{heading:>0$}:{plain} {body}\n", MARGIN - 2);
+    };
+    let inputs: BTreeSet<_> = fault.sightings.iter().map(|(input, _)| input.unit.name()).collect();
+    add("kernel", &format!("{} in {}", listed(fault.kernels(), 3), listed(inputs, 3)), true);
+    let mut by_verb: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    fault
+        .targets()
+        .into_iter()
+        .for_each(|(target, finding)| by_verb.entry(verb(finding)).or_default().push(target));
+    by_verb.into_iter().for_each(|(verb, targets)| add(verb, &describe(targets), true));
+    let spared = fault.spared_targets();
+    if !spared.is_empty() {
+        add("not on", &describe(spared), true);
+    }
+    add("instructions", &instructions(lead), false);
+    let confirmations = fault.sightings.iter().filter_map(|(_, found)| found.confirmation.as_ref());
+    let mut told = BTreeSet::new();
+    for confirmation in confirmations.filter(|confirmation| told.insert(&confirmation.detail)) {
+        let heading = match confirmation.outcome {
+            ConfirmationOutcome::Confirmed => "confirmed",
+            ConfirmationOutcome::NotReproduced => "not seen",
+            ConfirmationOutcome::Inconclusive => "inconclusive",
+        };
+        let engine = if confirmation.engine == Engine::Gpu { "on the GPU" } else { "in the simulator" };
+        add(heading, &format!("{engine}: {}", confirmation.detail), true);
+    }
+    add("help", &lead.finding.help, true);
+    text
+}
+
+/// The labelled instructions in the order of the code. Where no source line was shown for one, its
+/// message stands here.
+fn instructions(found: &Reported) -> String {
+    let finding = &found.finding;
+    let mut labels: Vec<_> = finding.labels.iter().collect();
+    labels.sort_by_key(|label| (label.function != finding.kernel, &label.function, label.address));
+    let text_of = |instruction: &str| instruction.split_whitespace().collect::<Vec<_>>().join(" ");
+    let width = labels.iter().map(|label| text_of(&label.instruction).len()).max().unwrap_or(0).min(56);
+    let mut lines = Vec::from_iter(found.target.map(|target| format!("as built for {target}")));
+    for label in labels {
+        let mut remark = name_of(label.role);
+        if label.function != finding.kernel {
+            remark += &format!(" in {}", demangle(&label.function));
+        }
+        match label.source.first() {
+            Some(place) if Path::new(&*place.file).is_file() => {}
+            Some(place) => remark += &format!(" at {}:{}: {}", place.file, place.line, label.message),
+            None => remark += &format!(": {}", label.message),
+        }
+        lines.push(format!("{:04x}  {:width$}  ← {remark}", label.address, text_of(&label.instruction)));
+    }
+    lines.join("\n")
+}
+
+/// Targets with the names that their cards are sold under.
+fn describe(targets: impl IntoIterator<Item = Target>) -> String {
+    let describe = |target: Target| {
+        let family = match target.real.number {
+            ..30 => "Fermi",
+            30..50 => "Kepler",
+            50..60 => "Maxwell",
+            60..70 => "Pascal",
+            70..75 => "Volta",
+            75..80 => "Turing",
+            80..89 => "Ampere",
+            89 => "Ada",
+            90..100 => "Hopper",
+            100..130 => "Blackwell",
+            _ => return target.to_string(),
+        };
+        let has_old_scheduling = target.virtual_arch.number < 70 && target.real.number >= 70;
+        format!("{target} ({family}{})", if has_old_scheduling { ", with pre-Volta scheduling" } else { "" })
+    };
+    targets.into_iter().map(describe).collect::<Vec<_>>().join(", ")
+}
