@@ -12,7 +12,7 @@ use crate::toolkit::{self, Client, Tool, Toolkit};
 #[derive(Args)]
 #[command(next_help_heading = "Toolkit")]
 pub struct ToolkitOptions {
-    /// The CUDA toolkit to use [default: CUDA_HOME, then nvcc on PATH, then the usual places]
+    /// The CUDA toolkit to use, or `none` [default: CUDA_HOME, then nvcc on PATH, then the usual places]
     #[arg(long, global = true, value_name = "DIR")]
     toolkit: Option<PathBuf>,
     /// Install a toolkit into your data folder if none is found
@@ -26,6 +26,9 @@ pub struct ToolkitOptions {
 impl ToolkitOptions {
     /// The toolkit to use. Listings and PTX can do without.
     pub fn find(&self) -> Outcome<Option<Toolkit>> {
+        if self.toolkit.as_ref().is_some_and(|name| name.as_os_str() == "none") {
+            return Ok(None);
+        }
         let mut found = toolkit::locate(self.toolkit.as_deref())?;
         if found.is_none() && self.install_toolkit {
             found = Some(toolkit::install(None, &tell)?);

@@ -47,10 +47,7 @@ impl Entry {
 /// `None` if `file` is no kind of binary that can hold a fatbin.
 pub fn find(file: &[u8]) -> Result<Option<Vec<Fatbin>>, InputError> {
     if file.starts_with(b"!<thin>\n") {
-        let name = path.file_name().unwrap_or_default().display();
-        return Err(InputError::Damaged(format!(
-            "{name} is a thin archive; check the objects that it lists"
-        )));
+        return Err(InputError::ThinArchive);
     }
     let regions = if file.starts_with(archive::MAGIC) {
         let archive = Archive::parse(file)?;

@@ -17,8 +17,12 @@ const MARKER: &str = "warplock-install-v1";
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
 const CONDA_PACKAGES: [&str; 5] =
     ["cuda-version=12.9", "cuda-nvcc-impl", "cuda-cuobjdump", "cuda-nvdisasm", "cuda-cudart-dev"];
-const WHEELS: [&str; 4] =
-    ["nvidia-cuda-nvcc", "nvidia-cuda-cuobjdump", "nvidia-cuda-nvdisasm", "nvidia-cuda-cccl"];
+const WHEELS: [&str; 4] = [
+    "nvidia-cuda-nvcc==13.*",
+    "nvidia-cuda-cuobjdump==13.*",
+    "nvidia-cuda-nvdisasm==13.*",
+    "nvidia-cuda-cccl==13.*",
+];
 
 /// A kind of package client, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

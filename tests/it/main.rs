@@ -1,0 +1,4 @@
+//! Tests of the built command. They are one program, so that they link and find toolkits once.
+
+mod fixtures;
+mod support;

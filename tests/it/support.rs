@@ -1,0 +1,164 @@
+//! Runs warplock as a user does, with toolkits that warplock itself installed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::OnceLock;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cuda {
+    /// As on a machine without one.
+    None,
+    /// From conda-forge.
+    V12,
+    /// From NVIDIA's wheels.
+    V13,
+}
+
+impl Cuda {
+    /// The path of nvcc. The first use installs the toolkit under `target/`, where later runs find it.
+    pub fn nvcc(self) -> &'static Path {
+        static INSTALLED: [OnceLock<PathBuf>; 2] = [OnceLock::new(), OnceLock::new()];
+        let (cell, client) = match self {
+            Cuda::None => return Path::new("none"),
+            Cuda::V12 => (&INSTALLED[0], "conda"),
+            Cuda::V13 => (&INSTALLED[1], "pip"),
+        };
+        cell.get_or_init(|| {
+            let mut command = Command::new(BINARY);
+            command.env("WARPLOCK_DATA_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("data"));
+            let run = Run::of(command.args(["toolkit", "install", "--with", client])).exits(0);
+            run.stdout.lines().find_map(|line| line.strip_prefix("nvcc")).unwrap().trim().into()
+        })
+    }
+
+    /// One of the toolkit's programs.
+    pub fn tool(self, name: &str) -> Command {
+        let bin = self.nvcc().parent().unwrap();
+        let mut command = Command::new(bin.join(name));
+        command.env("PATH", path_with(bin));
+        command
+    }
+}
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_warplock");
+
+/// PATH with `folder` in front.
+pub fn path_with(folder: &Path) -> std::ffi::OsString {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::join_paths([folder.to_owned()].into_iter().chain(std::env::split_paths(&path))).unwrap()
+}
+
+/// A path under `fixtures/`.
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+/// An empty folder to work in, with a result cache of its own beside it.
+pub struct Project {
+    root: TempDir,
+    pub cuda: Cuda,
+}
+
+impl Project {
+    pub fn new(cuda: Cuda) -> Project {
+        let project = Project { root: TempDir::new().unwrap(), cuda };
+        fs::create_dir(project.path("")).unwrap();
+        project
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.path().join("project").join(name)
+    }
+
+    pub fn cache(&self) -> PathBuf {
+        self.root.path().join("cache")
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// `command`, run in this folder and with this cache.
+    pub fn enter<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .current_dir(self.path(""))
+            .env("WARPLOCK_CACHE_DIR", self.cache())
+            .env_remove("CLICOLOR_FORCE")
+    }
+
+    /// warplock with this project's toolkit, before its other arguments.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(BINARY);
+        self.enter(&mut command).arg("--toolkit").arg(self.cuda.nvcc());
+        command
+    }
+
+    /// Runs warplock with the arguments in `line`, which is split as a shell would.
+    pub fn warplock(&self, line: &str) -> Run {
+        Run::of(self.command().args(shlex::split(line).unwrap()))
+    }
+
+    /// Runs a program of the toolkit, which must succeed, and returns what it printed.
+    pub fn tool(&self, name: &str, line: &str) -> String {
+        Run::of(self.enter(&mut self.cuda.tool(name)).args(shlex::split(line).unwrap())).exits(0).stdout
+    }
+}
+
+/// What a command did.
+#[derive(Debug)]
+pub struct Run {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Run {
+        let Output { status, stdout, stderr } =
+            command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        Run { status: status.code(), stdout: text(stdout), stderr: text(stderr) }
+    }
+
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Run {
+        assert_eq!(self.status, Some(status), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Asserts that `phrase` is on stdout.
+    #[track_caller]
+    pub fn prints(self, phrase: &str) -> Run {
+        assert!(self.stdout.contains(phrase), "`{phrase}` is not in:\n{}", self.stdout);
+        self
+    }
+
+    /// Asserts that `phrase` is on stderr.
+    #[track_caller]
+    pub fn tells(self, phrase: &str) -> Run {
+        assert!(self.stderr.contains(phrase), "`{phrase}` is not in:\n{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}:\n{}{}", self.stdout, self.stderr))
+    }
+}
+
+/// The elements of a JSON array.
+#[track_caller]
+pub fn items(array: &Value) -> &[Value] {
+    array.as_array().unwrap()
+}
+
+#[track_caller]
+pub fn text(string: &Value) -> &str {
+    string.as_str().unwrap()
+}
