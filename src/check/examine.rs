@@ -1,50 +1,86 @@
 //! One recipe: builds it and runs the rules.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reported, place};
-use crate::input::{Builder, Content, Image, Input, InputError, Recipe, paths};
-use crate::ir::Target;
+use super::{deleted, unused};
+use crate::input::{Builder, Content, Image, Input, InputError, Recipe};
+use crate::ir::{Function, Target};
 use crate::rules::{self, Finding};
 
 /// All that is kept of a recipe once its images are dropped.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Examined {
-    pub checked: Vec<(Option<Target>, Vec<Arc<str>>)>,
-    pub findings: Vec<Reported>,
+    pub images: Vec<ExaminedImage>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
-    /// The user's own files that were read.
+    /// The source and all its headers.
     pub dependencies: BTreeSet<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExaminedImage {
+    pub target: Option<Target>,
+    /// False for a listing, and for PTX that was analysed alone.
+    pub has_cubin: bool,
+    pub checked: Vec<Arc<str>>,
+    pub findings: Vec<Finding>,
 }
 
 pub fn examine(builder: Builder, input: &Input, recipe: &Recipe) -> Result<Examined, InputError> {
     let mut examined = Examined::default();
+    let is_selected = |function: &Function| builder.kernels.selects(&function.name);
     for image in builder.build(input, recipe)? {
-        let verdict = rules::check_module(&image.module, &|function| builder.kernels.selects(&function.name));
-        examined.checked.push((image.module.target, verdict.checked));
-        examined.findings.extend(verdict.findings.into_iter().map(|finding| locate(finding, input, &image)));
-        examined.problems.extend(verdict.problems.into_iter().chain(image.module.problems));
-        let own = image.dependencies.iter().filter(|path| !paths::is_system_header(path));
-        examined.dependencies.extend(own.map(|path| paths::resolve(path)));
+        let deleted = deleted::deleted_waits(builder, input, &image).unwrap_or_else(|error| {
+            examined
+                .problems
+                .push(format!("cannot tell whether the compiler deleted a wait, since with -G {error}"));
+            Vec::new()
+        });
+        examined.add(&image, &is_selected, deleted);
+        if matches!(input.content, Content::Source { .. }) {
+            examined.add_unused(builder, input, &image);
+        }
+        examined.dependencies.extend(image.dependencies);
     }
     Ok(examined)
 }
 
-fn locate(mut finding: Finding, input: &Input, image: &Image) -> Reported {
-    place::in_source(&mut finding);
-    let has_source = finding.labels[0].source.first().is_some_and(|line| Path::new(&*line.file).is_file());
-    let is_in_assembly = match input.content {
-        Content::Listing(_) => true,
-        Content::Ptx(_) => image.cubin.is_none() && !has_source,
-        _ => false,
-    };
-    if is_in_assembly {
-        place::in_assembly(&mut finding, &input.path);
+impl Examined {
+    fn add(
+        &mut self,
+        image: &Image,
+        wanted: &(dyn Fn(&Function) -> bool + Sync),
+        mut findings: Vec<Finding>,
+    ) {
+        let verdict = rules::check_module(&image.module, wanted);
+        findings.extend(verdict.findings);
+        self.problems.extend(verdict.problems.into_iter().chain(image.module.problems.clone()));
+        let (target, has_cubin) = (image.module.target, image.cubin.is_some());
+        self.images.push(ExaminedImage { target, has_cubin, checked: verdict.checked, findings });
     }
-    Reported { finding, target: image.module.target, is_in_assembly, confirmation: None }
+
+    fn add_unused(&mut self, builder: Builder, input: &Input, image: &Image) {
+        let unused = match unused::find(builder, input, image) {
+            Ok(unused) => unused,
+            Err(error) => {
+                return self
+                    .problems
+                    .push(format!("its unused device functions were not checked, since {error}"));
+            }
+        };
+        if let Some((kept, definitions)) = &unused.kept {
+            let wanted = |function: &Function| {
+                builder.kernels.selects(&function.name) && unused::is_among(function, definitions)
+            };
+            self.add(kept, &wanted, Vec::new());
+        }
+        if builder.kernels.0.is_empty() {
+            self.problems.extend(unused.problems);
+            self.notes.extend(unused.notes);
+        }
+    }
 }

@@ -1,9 +1,12 @@
 //! From paths to findings: inputs and their targets are checked in parallel.
 
+mod deleted;
 mod examine;
 mod fault;
+mod lines;
 mod outcome;
 mod place;
+mod unused;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +18,7 @@ use rayon::prelude::*;
 use crate::input::{self, Builder, Input, InputError, KernelFilter, Plan, Recipe, paths};
 use crate::ir::Target;
 use crate::toolkit::{Flags, ToolError, Toolkit};
-use examine::{Examined, examine};
+use examine::{Examined, ExaminedImage, examine};
 pub use fault::{Fault, faults};
 pub use outcome::*;
 
@@ -63,7 +66,7 @@ impl Checker<'_> {
             .collect();
         let check_header = |unit: Unit| match includers.get(&paths::resolve(&unit.path)) {
             Some(source) => InputReport {
-                notes: vec![format!("checked as part of {source}")],
+                notes: vec![format!("checked as far as {source} and any other source use it")],
                 ..InputReport::empty(unit)
             },
             None => self.check_unit(&unit),
@@ -83,7 +86,7 @@ impl Checker<'_> {
         let results =
             plan.recipes.par_iter().with_max_len(1).map(|recipe| self.check_recipe(unit, &input, recipe));
         let results = results.collect();
-        gather(unit, plan, results)
+        gather(unit, &input, plan, results)
     }
 
     fn check_recipe(&self, unit: &Unit, input: &Input, recipe: &Recipe) -> Result<Examined, InputError> {
@@ -99,14 +102,14 @@ impl Checker<'_> {
 }
 
 /// Puts the results of an input's recipes together.
-fn gather(unit: &Unit, plan: Plan, results: Vec<Result<Examined, InputError>>) -> InputReport {
+fn gather(unit: &Unit, input: &Input, plan: Plan, results: Vec<Result<Examined, InputError>>) -> InputReport {
     let mut report =
         InputReport { problems: plan.problems, notes: plan.notes, ..InputReport::empty(unit.clone()) };
     let any_built = results.iter().any(Result::is_ok);
     let mut failures: BTreeMap<String, BTreeSet<Target>> = BTreeMap::new();
     for (recipe, result) in plan.recipes.iter().zip(results) {
         match (result, recipe.target()) {
-            (Ok(examined), _) => report.absorb(examined),
+            (Ok(examined), _) => report.absorb(examined, input),
             (Err(InputError::Tool(ToolError::Failed { output, .. })), Some(target))
                 if plan.is_default && any_built =>
             {
@@ -140,14 +143,18 @@ fn gather(unit: &Unit, plan: Plan, results: Vec<Result<Examined, InputError>>) -
 }
 
 impl InputReport {
-    fn absorb(&mut self, examined: Examined) {
-        for (target, names) in examined.checked {
-            self.checked.entry(target).or_default().extend(names);
+    fn absorb(&mut self, examined: Examined, input: &Input) {
+        for ExaminedImage { target, has_cubin, checked, findings } in examined.images {
+            self.checked.entry(target).or_default().extend(checked);
+            self.findings.extend(findings.into_iter().map(|mut finding| {
+                let is_in_assembly = place::locate(&mut finding, input, has_cubin);
+                Reported { finding, target, is_in_assembly, confirmation: None }
+            }));
         }
-        self.findings.extend(examined.findings);
         self.problems.extend(examined.problems);
         self.notes.extend(examined.notes);
-        self.dependencies.extend(examined.dependencies);
+        let own = examined.dependencies.iter().filter(|path| !paths::is_system_header(path));
+        self.dependencies.extend(own.map(|path| paths::resolve(path)));
     }
 
     /// Says each thing once, in a fixed order. Of the unrolled copies of a fault, the gravest stays.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Unit;
 use crate::ir::{SourceLine, Target};
@@ -58,14 +58,13 @@ impl InputReport {
 }
 
 /// A finding with its target. The `source` of its labels holds only the user's own lines.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Reported {
     pub finding: Finding,
     /// A listing need not state one.
     pub target: Option<Target>,
     /// Its labels point at the lines of a listing or of PTX, not at source.
     pub is_in_assembly: bool,
-    #[serde(skip)]
     pub confirmation: Option<Confirmation>,
 }
 

@@ -5,12 +5,32 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::input::paths;
+use crate::input::{Content, Input, OWN_LINES, paths};
 use crate::ir::SourceLine;
 use crate::rules::Finding;
 
+/// Returns whether the labels now point at assembly, which is the text of `input`, and not at source.
+pub fn locate(finding: &mut Finding, input: &Input, has_cubin: bool) -> bool {
+    let is_ptx = matches!(input.content, Content::Ptx(_));
+    let mut has_own_lines = false;
+    for label in &mut finding.labels {
+        if let Some(own) = label.source.first().filter(|place| &*place.file == OWN_LINES) {
+            (label.text_line, has_own_lines) = (own.line, true);
+            label.source.clear();
+        }
+    }
+    in_source(finding);
+    let has_source = finding.labels[0].source.first().is_some_and(|place| Path::new(&*place.file).is_file());
+    let is_in_assembly = matches!(input.content, Content::Listing(_))
+        || is_ptx && (has_own_lines || !has_cubin && !has_source);
+    if is_in_assembly {
+        in_assembly(finding, &input.path);
+    }
+    is_in_assembly
+}
+
 /// Drops the lines of system headers, unless a label has no others, and gives files their shown names.
-pub fn in_source(finding: &mut Finding) {
+fn in_source(finding: &mut Finding) {
     let mut files: FxHashMap<Arc<str>, (bool, Arc<str>)> = FxHashMap::default();
     for label in &mut finding.labels {
         let mut outermost = None;
@@ -29,7 +49,7 @@ pub fn in_source(finding: &mut Finding) {
 }
 
 /// Points each label at its instruction's own line in `file`.
-pub fn in_assembly(finding: &mut Finding, file: &Path) {
+fn in_assembly(finding: &mut Finding, file: &Path) {
     let file: Arc<str> = paths::shown(file).into();
     for label in &mut finding.labels {
         label.source = vec![SourceLine { file: file.clone(), line: label.text_line }];

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::assemble::assemble;
 use super::cubin::Cubin;
 use super::fatbin::EntryKind;
+use super::outline::{Definition, outline};
 use super::{Content, Input, InputError, KernelFilter, Recipe, plan, text};
 use crate::ir::{Module, Target};
 use crate::toolkit::{self, Flags, Source, Toolkit};
@@ -20,6 +22,8 @@ pub struct Image {
     pub ptx: Option<String>,
     /// The source file and its headers.
     pub dependencies: Vec<PathBuf>,
+    /// The device functions that the user's own files among them define.
+    pub outline: Vec<Definition>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,9 +68,12 @@ impl Builder<'_> {
     }
 
     pub fn compile(&self, source: Source, target: Target) -> Result<Image, InputError> {
-        let compiled = self.toolkit()?.compile(source, target, self.flags)?;
-        let image = self.disassemble(compiled.cubin, Some(target))?;
-        Ok(Image { ptx: Some(compiled.ptx), dependencies: compiled.dependencies, ..image })
+        let (cubin, translation) = self.toolkit()?.compile(source, target, self.flags)?;
+        // What is missing from a source's code can be told only from all of it.
+        let whole =
+            Builder { kernels: &KernelFilter::default(), ..*self }.disassemble(cubin, Some(target))?;
+        let outline = outline(&translation.preprocessed, &self.flags.directory);
+        Ok(Image { ptx: Some(translation.ptx), dependencies: translation.dependencies, outline, ..whole })
     }
 
     fn assemble(&self, mut ptx: String, target: Target) -> Result<Image, InputError> {
@@ -74,13 +81,18 @@ impl Builder<'_> {
             ptx = toolkit::retarget(&ptx, target.virtual_arch);
         }
         let target = Target { virtual_arch: plan::ptx_arch(&ptx).unwrap_or(target.virtual_arch), ..target };
-        let assemble = |flags| Ok::<_, InputError>(self.toolkit()?.assemble(&ptx, target.real, flags));
-        let relocatable = self.flags.with("-rdc=true");
-        let cubin = match assemble(self.flags)? {
-            Err(error) if error.says("Unresolved extern") => assemble(&relocatable)?,
-            result => result,
-        };
-        Ok(Image { ptx: Some(ptx), ..self.disassemble(cubin?, Some(target))? })
+        match assemble(self.toolkit()?, &ptx, target.real, self.flags) {
+            Ok((cubin, ptx)) => Ok(Image { ptx: Some(ptx), ..self.disassemble(cubin, Some(target))? }),
+            Err(error) => {
+                // The toolkit may only be too old for it, and much can be told from the PTX.
+                let mut module = ptx::parse(&ptx);
+                if module.functions.is_empty() || target.virtual_arch.number > target.real.number {
+                    return Err(error.into());
+                }
+                module.problems.push(format!("analysed only as PTX, since for {target} {error}"));
+                Ok(Image { module, ..Image::default() })
+            }
+        }
     }
 
     fn disassemble(&self, bytes: Vec<u8>, built_for: Option<Target>) -> Result<Image, InputError> {

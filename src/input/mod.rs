@@ -3,11 +3,13 @@
 //! An [`Input`] is opened, planned into [`Recipe`]s, and each recipe is built into [`Image`]s. A recipe
 //! stands alone, so they run in parallel and a library is never in memory as a whole.
 
+mod assemble;
 mod build;
 mod bytes;
 mod cubin;
 mod fatbin;
 mod names;
+mod outline;
 pub mod paths;
 mod plan;
 pub mod text;
@@ -18,8 +20,10 @@ use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
+pub use assemble::OWN_LINES;
 pub use build::{Builder, Image};
 pub use names::{KernelFilter, demangle, template_name};
+pub use outline::Definition;
 pub use plan::{Plan, Recipe};
 pub use walk::walk;
 

@@ -44,3 +44,8 @@ pub fn check_module(module: &Module, wanted: &(dyn Fn(&Function) -> bool + Sync)
         problems: vec!["no rule is built yet".to_owned()],
     }
 }
+
+/// The waits of `reference`, a less optimised form of the same source, that `optimised` has lost.
+pub fn deleted_waits(_optimised: &Module, _reference: &Module) -> Vec<Finding> {
+    Vec::new()
+}

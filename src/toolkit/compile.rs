@@ -17,11 +17,11 @@ pub struct Source<'a> {
     pub keep_unused: bool,
 }
 
+/// What the front end makes of a source.
 #[derive(Debug)]
-pub struct Compiled {
-    pub cubin: Vec<u8>,
-    /// What the cubin was assembled from.
+pub struct Translation {
     pub ptx: String,
+    pub preprocessed: String,
     /// The source and every header that it read.
     pub dependencies: Vec<PathBuf>,
 }
@@ -31,12 +31,17 @@ const KEEP_UNUSED: &str =
 
 impl Toolkit {
     /// Builds `source` as nvcc would for `target`, with line information.
-    pub fn compile(&self, source: Source, target: Target, flags: &Flags) -> Result<Compiled, ToolError> {
+    pub fn compile(
+        &self,
+        source: Source,
+        target: Target,
+        flags: &Flags,
+    ) -> Result<(Vec<u8>, Translation), ToolError> {
         self.require(target.real)?;
-        let (ptx, dependencies) = self.compile_to_ptx(source, target.virtual_arch, flags)?;
         let flags = if source.keep_unused { &flags.with("-rdc=true") } else { flags };
-        match self.assemble(&ptx, target.real, flags) {
-            Ok(cubin) => Ok(Compiled { cubin, ptx, dependencies }),
+        let translation = self.translate(source, target.virtual_arch, flags)?;
+        match self.assemble(&translation.ptx, target.real, flags) {
+            Ok(cubin) => Ok((cubin, translation)),
             // One file of a program with separate compilation.
             Err(error) if error.says("Unresolved extern") && !flags.is_relocatable() => {
                 self.compile(source, target, &flags.with("-rdc=true"))
@@ -45,24 +50,17 @@ impl Toolkit {
         }
     }
 
-    /// The PTX for `arch`, and the files that went into it.
-    ///
     /// CUDA 13's front end has no architecture before 75, but its ptxas still takes such PTX and gives it
     /// the old scheduling. So the oldest one that it has stands in, under the name that was asked for.
-    pub fn compile_to_ptx(
-        &self,
-        source: Source,
-        arch: Arch,
-        flags: &Flags,
-    ) -> Result<(String, Vec<PathBuf>), ToolError> {
+    fn translate(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Translation, ToolError> {
         let Some(&oldest) = self.archs()?.first().filter(|oldest| (50..oldest.number).contains(&arch.number))
         else {
             self.require(arch)?;
             return self.front_end(source, arch, flags);
         };
         let as_asked = flags.with(&format!("-D__CUDA_ARCH__={}0", arch.number));
-        let (ptx, dependencies) = self.front_end(source, oldest, &as_asked)?;
-        Ok((retarget(&ptx, arch), dependencies))
+        let translation = self.front_end(source, oldest, &as_asked)?;
+        Ok(Translation { ptx: retarget(&translation.ptx, arch), ..translation })
     }
 
     /// Goes through nvcc, which knows what each of the user's flags means to ptxas.
@@ -86,24 +84,22 @@ impl Toolkit {
         Ok(prerequisites(&rule, source, flags, folder.path()))
     }
 
-    fn front_end(
-        &self,
-        source: Source,
-        arch: Arch,
-        flags: &Flags,
-    ) -> Result<(String, Vec<PathBuf>), ToolError> {
+    fn front_end(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Translation, ToolError> {
         let folder = scratch()?;
         let (output, rule) = (folder.path().join("output.ptx"), folder.path().join("output.d"));
         let mut command = self.nvcc(flags, folder.path())?;
         add_source(&mut command, source, folder.path())?;
-        command
-            .args(["-ptx", &format!("-arch=compute_{arch}"), "-MD", "-MF"])
-            .arg(&rule)
-            .arg("-o")
-            .arg(&output);
+        command.args(["-ptx", &format!("-arch=compute_{arch}"), "-o"]).arg(&output);
+        command.args(["-MD", "-MF"]).arg(&rule).args(["-keep", "-keep-dir"]).arg(folder.path());
         run(&mut command, self.time_limit).map_err(explain_missing_host_compiler)?;
         let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Ok((read(output)?, prerequisites(&read(rule)?, source, flags, folder.path())))
+        let mut kept = fs::read_dir(folder.path())?.flatten().map(|entry| entry.path());
+        let preprocessed = kept.find(|path| path.extension().is_some_and(|extension| extension == "ii"));
+        Ok(Translation {
+            ptx: read(output)?,
+            preprocessed: read(preprocessed.ok_or(io::Error::other("nvcc kept no preprocessed source"))?)?,
+            dependencies: prerequisites(&read(rule)?, source, flags, folder.path()),
+        })
     }
 
     fn nvcc(&self, flags: &Flags, folder: &Path) -> Result<Command, ToolError> {
@@ -155,7 +151,6 @@ fn add_source(command: &mut Command, source: Source, folder: &Path) -> io::Resul
     }
     let mut wrapper = String::new();
     if source.keep_unused {
-        command.arg("-rdc=true");
         wrapper += KEEP_UNUSED;
     }
     match source.text {

@@ -12,7 +12,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-pub use compile::{Compiled, Source, retarget};
+pub use compile::{Source, retarget};
 pub use flags::Flags;
 pub use install::{Client, InstallError, install};
 pub use locate::{LocateError, locate};

@@ -1,0 +1,81 @@
+//! Device code that no kernel uses, and that the compiler therefore does not emit.
+//!
+//! In a program it can never run. In a header or a file without kernels it is the whole point.
+
+use super::lines::Lines;
+use crate::input::{self, Builder, Definition, Image, Input, InputError, paths};
+use crate::ir::{Function, FunctionKind};
+use crate::toolkit::Source;
+
+#[derive(Default)]
+pub struct Unused {
+    /// A build that keeps the unused functions, and the definitions that it is there for.
+    pub kept: Option<(Image, Vec<Definition>)>,
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+/// Looks for what `image`, the ordinary build of the source `input`, leaves out.
+pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, InputError> {
+    let functions = &image.module.functions;
+    let has_kernel = functions.iter().any(|function| function.kind == FunctionKind::Kernel);
+    let is_header = input::is_header(&input.path);
+    let is_library = is_header || !has_kernel;
+    let path = paths::resolve(&input.path);
+    let emitted = Lines::of(functions.iter().flat_map(|function| &function.instructions));
+    let is_missing = |definition: &&Definition| !emitted.touch(&definition.file, &definition.lines);
+    let mut missing: Vec<_> = image
+        .outline
+        .iter()
+        .filter(is_missing)
+        .filter(|definition| *definition.file == path || is_header)
+        .collect();
+
+    let mut unused = Unused::default();
+    if let Some(target) =
+        image.module.target.filter(|_| is_library && missing.iter().any(|definition| !definition.is_template))
+    {
+        let kept = builder.compile(Source { keep_unused: true, ..input.source() }, target)?;
+        let now_emitted = Lines::of(kept.module.functions.iter().flat_map(|function| &function.instructions));
+        let wanted =
+            missing.extract_if(.., |definition| now_emitted.touch(&definition.file, &definition.lines));
+        unused.kept = Some((kept, wanted.cloned().collect()));
+    }
+    let has_nothing = functions.is_empty() && unused.kept.is_none();
+    for definition in missing
+        .iter()
+        .filter(|definition| *definition.file == path && (definition.may_synchronise || has_nothing))
+    {
+        let cause = if definition.is_template {
+            "nothing here instantiates the template"
+        } else {
+            "no code was generated for it"
+        };
+        let message = format!(
+            "`{}` (line {}) was not checked, since {cause}",
+            definition.name,
+            definition.lines.start()
+        );
+        if is_library {
+            unused.problems.push(message + "; check a file that uses it");
+        } else if definition.is_kernel {
+            unused.notes.push(message);
+        }
+    }
+    if has_nothing && unused.problems.is_empty() {
+        unused.notes.push("it has no device code".to_owned());
+    }
+    Ok(unused)
+}
+
+/// Whether `function` is the code of one of `definitions`.
+pub fn is_among(function: &Function, definitions: &[Definition]) -> bool {
+    let mut outermost =
+        function.instructions.iter().filter_map(|instruction| instruction.source.as_ref()?.last());
+    outermost.next().is_some_and(|place| {
+        let file = paths::resolve((*place.file).as_ref());
+        definitions
+            .iter()
+            .any(|definition| *definition.file == file && definition.lines.contains(&place.line))
+    })
+}
