@@ -7,6 +7,7 @@
 
 mod check;
 mod cli;
+mod confirm;
 mod gpu;
 mod input;
 mod ir;

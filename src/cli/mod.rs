@@ -2,10 +2,12 @@
 
 mod check;
 mod progress;
+mod run;
 mod toolkit;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
@@ -25,8 +27,12 @@ struct Cli {
 enum Command {
     /// Check CUDA source, PTX, listings, binaries or whole folders
     Check(check::Arguments),
+    /// Launch a kernel on a GPU or in the simulator, or run a whole program, and tell whether it ends
+    Run(run::Arguments),
     /// Show the CUDA toolkit in use, or install one
     Toolkit(toolkit::Arguments),
+    #[command(name = crate::gpu::WORKER_COMMAND, hide = true)]
+    GpuWorker { device: u16 },
 }
 
 /// How a command ended, best first. The numbers are the exit status.
@@ -47,6 +53,8 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
         Command::Check(arguments) => check::execute(&arguments, &cli.toolkit),
+        Command::Run(arguments) => run::execute(&arguments, &cli.toolkit),
+        Command::GpuWorker { device } => crate::gpu::serve(device),
         Command::Toolkit(arguments) => toolkit::execute(&arguments, &cli.toolkit),
     };
     let status = outcome.unwrap_or_else(|error| {
@@ -54,6 +62,11 @@ pub fn main() -> ExitCode {
         Status::Incomplete
     });
     ExitCode::from(status as u8)
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("write a number of seconds from 0.001 to 86400")
 }
 
 /// Writes results to stdout. A reader that has seen enough, such as `head`, is no error.

@@ -183,6 +183,20 @@ impl fmt::Display for Card {
     }
 }
 
+/// What the run did, to follow its subject in a sentence.
+impl fmt::Display for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = self.elapsed.as_secs_f64();
+        match self.outcome {
+            Outcome::Finished if seconds < 1.0 => write!(f, "finished in {:.1} ms", seconds * 1e3)?,
+            Outcome::Finished => write!(f, "finished in {seconds:.1} s")?,
+            Outcome::Hang => write!(f, "was still running after {seconds:.1} s")?,
+            Outcome::Fault | Outcome::Inconclusive => write!(f, "failed")?,
+        }
+        self.detail.as_ref().map_or(Ok(()), |detail| write!(f, " ({detail})"))
+    }
+}
+
 /// The child, which leads a process group of its own. It ends that group when `requests` closes,
 /// which happens however this process dies.
 struct Worker {

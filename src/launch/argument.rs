@@ -1,6 +1,7 @@
 //! The syntax of `--arg` and `--var`.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -21,8 +22,22 @@ pub enum Argument {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Contents {
-    Zeros { bytes: u64 },
-    Fill { value: Value, bytes: u64 },
+    Zeros {
+        bytes: u64,
+    },
+    Fill {
+        value: Value,
+        bytes: u64,
+    },
+    /// The 32-bit words 0, 1, 2 and so on.
+    Indices {
+        bytes: u64,
+    },
+    /// 32-bit words below a bound, the same on every run.
+    Random {
+        below: NonZeroU32,
+        bytes: u64,
+    },
     File(PathBuf),
 }
 
@@ -117,6 +132,24 @@ fn invalid<T>(message: String) -> Result<T, InvalidLaunch> {
     Err(InvalidLaunch(message))
 }
 
+impl Contents {
+    /// None if it does not have the form of a buffer.
+    fn parse(kind: &str, parts: &[&str]) -> Result<Option<Contents>, InvalidLaunch> {
+        Ok(Some(match (kind, parts) {
+            ("zeros", [size]) => Contents::Zeros { bytes: parse_bytes(size)? },
+            ("fill", [kind, value, size]) => {
+                Contents::Fill { value: Value::parse(kind, value)?, bytes: parse_bytes(size)? }
+            }
+            ("indices", [size]) => Contents::Indices { bytes: parse_bytes(size)? },
+            ("random", [below, size]) => match below.parse() {
+                Ok(below) => Contents::Random { below, bytes: parse_bytes(size)? },
+                Err(_) => return invalid(format!("`{below}` is not a bound; write a number from 1")),
+            },
+            _ => return Ok(None),
+        }))
+    }
+}
+
 impl FromStr for Argument {
     type Err = InvalidLaunch;
 
@@ -131,17 +164,12 @@ impl FromStr for Argument {
             None => (text, None),
         };
         let parts: Vec<&str> = head.split(':').map(str::trim).collect();
-        match (parts[0].to_ascii_lowercase().as_str(), &parts[1..], fields) {
+        let kind = parts[0].to_ascii_lowercase();
+        if let Some(contents) = Contents::parse(&kind, &parts[1..])? {
+            return Ok(Argument::Buffer(contents, fields.unwrap_or_default()));
+        }
+        match (kind.as_str(), &parts[1..], fields) {
             ("struct", [], Some(fields)) => Ok(Argument::Struct(fields)),
-            ("zeros", [size], fields) => Ok(Argument::Buffer(
-                Contents::Zeros { bytes: parse_bytes(size)? },
-                fields.unwrap_or_default(),
-            )),
-            ("fill", [kind, value, size], fields) => {
-                let contents =
-                    Contents::Fill { value: Value::parse(kind, value)?, bytes: parse_bytes(size)? };
-                Ok(Argument::Buffer(contents, fields.unwrap_or_default()))
-            }
             ("array", [kind, value, count], None) => match count.parse() {
                 Ok(count) => Ok(Argument::Array(Value::parse(kind, value)?, count)),
                 Err(_) => invalid(format!("`{count}` is not a number of elements")),
@@ -230,6 +258,10 @@ impl fmt::Display for Argument {
                 match contents {
                     Contents::Zeros { bytes } => write!(f, "zeros:{}", format_bytes(*bytes))?,
                     Contents::Fill { value, bytes } => write!(f, "fill:{value}:{}", format_bytes(*bytes))?,
+                    Contents::Indices { bytes } => write!(f, "indices:{}", format_bytes(*bytes))?,
+                    Contents::Random { below, bytes } => {
+                        write!(f, "random:{below}:{}", format_bytes(*bytes))?
+                    }
                     Contents::File(path) => write!(f, "file:{}", path.display())?,
                 }
                 if fields.is_empty() { Ok(()) } else { f.write_str(&format_fields(fields)) }
@@ -254,6 +286,8 @@ mod tests {
             "zeros:1MiB",
             "fill:i32:-1:4KiB",
             "file:a[1],b=c:d",
+            "indices:64",
+            "random:4:1KiB",
             "i8:-128",
             "u64:18446744073709551615",
             "f32:0.1",

@@ -211,6 +211,8 @@ impl Builder<'_> {
         let (size, pattern) = match contents {
             Contents::Zeros { bytes } => (*bytes, Vec::new()),
             Contents::Fill { value, bytes } => (*bytes, value.bytes()),
+            Contents::Indices { bytes } => (*bytes, words(*bytes, |index| index)?),
+            Contents::Random { below, bytes } => (*bytes, words(*bytes, |index| scramble(index) % *below)?),
             Contents::File(path) => (self.read_file)(path)
                 .map(|bytes| (bytes.len() as u64, bytes))
                 .map_err(|error| InvalidLaunch(format!("cannot read {}: {error}", path.display())))?,
@@ -224,6 +226,17 @@ impl Builder<'_> {
         self.setup.buffers.push(region);
         Ok(BufferIndex(self.setup.buffers.len() - 1))
     }
+}
+
+fn words(bytes: u64, word: impl Fn(u32) -> u32) -> Result<Vec<u8>, InvalidLaunch> {
+    let count = limit(bytes, MAX_INLINE_BYTES, "a generated buffer")?.div_ceil(4) as u32;
+    Ok((0..count).flat_map(|index| word(index).to_le_bytes()).collect())
+}
+
+/// Reproducers that users have saved depend on these very numbers.
+fn scramble(index: u32) -> u32 {
+    let mix = |value: u64| (value ^ value >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mix(mix(u64::from(index) + 1)) >> 32) as u32
 }
 
 fn limit(bytes: u64, most: u64, what: &str) -> Result<u64, InvalidLaunch> {

@@ -2,6 +2,7 @@
 
 mod argument;
 mod memory;
+mod options;
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use argument::*;
 pub use memory::*;
+pub use options::*;
 
 /// Everything that `kernel<<<grid, block, shared>>>(arguments)` says, and what the host set before.
 #[derive(Clone, Debug, Default, PartialEq)]

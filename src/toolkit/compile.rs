@@ -102,7 +102,7 @@ impl Toolkit {
         })
     }
 
-    fn nvcc(&self, flags: &Flags, folder: &Path) -> Result<Command, ToolError> {
+    pub(super) fn nvcc(&self, flags: &Flags, folder: &Path) -> Result<Command, ToolError> {
         let mut command = self.command(Tool::Nvcc)?;
         if !flags.directory.as_os_str().is_empty() {
             command.current_dir(&flags.directory);
@@ -139,7 +139,7 @@ fn explain_missing_host_compiler(mut error: ToolError) -> ToolError {
 }
 
 /// nvcc hands its input's path to a shell, so any but a plain path reaches it only through an `#include`.
-fn add_source(command: &mut Command, source: Source, folder: &Path) -> io::Result<()> {
+pub(super) fn add_source(command: &mut Command, source: Source, folder: &Path) -> io::Result<()> {
     let path = path::absolute(source.path)?;
     let name = path.to_string_lossy();
     let is_plain =

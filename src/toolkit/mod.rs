@@ -6,6 +6,7 @@ mod flags;
 mod install;
 mod locate;
 mod process;
+mod program;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,0 +1,5 @@
+//! Runs kernels to see whether findings come true.
+
+mod subject;
+
+pub use subject::Subject;
