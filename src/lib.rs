@@ -16,6 +16,7 @@ mod ptx;
 mod report;
 mod rules;
 mod sass;
+mod sim;
 mod toolkit;
 
 pub use cli::main;

@@ -3,6 +3,7 @@
 mod human;
 mod json;
 mod snippet;
+pub mod witness;
 
 use std::collections::BTreeSet;
 

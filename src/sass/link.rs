@@ -7,7 +7,7 @@ use super::generation::Generation;
 use super::listing::FunctionText;
 use super::lower::{self, Context};
 use crate::ir::{
-    Attributes, BranchWhen, Callee, Expr, Function, FunctionKind, InstrIndex, Instruction, Op, Special,
+    Attributes, BranchWhen, Callee, Expr, Function, FunctionKind, InstrIndex, Instruction, Op, Special, Token,
 };
 
 pub fn function(text: &FunctionText, generation: Generation) -> Function {
@@ -21,8 +21,9 @@ pub fn function(text: &FunctionText, generation: Generation) -> Function {
         }
     }
     resolve_targets(&mut instructions, generation, &mut problems);
+    find_indirect_calls(&mut instructions);
     guess_indirect_targets(&mut instructions, &mut problems);
-    mark_unaligned_barriers(&mut instructions);
+    mark_unaligned_barriers(text, &mut instructions);
     problems.extend(gaps(text, generation));
     if is_cut_short(text, &instructions) {
         let line = text.statements.last().map_or(0, |last| last.line);
@@ -84,6 +85,20 @@ fn falls_through(instruction: &Instruction) -> bool {
     !leaves || instruction.guard.is_some()
 }
 
+/// Before Volta, a call through a register is a PRET and then an indirect branch.
+fn find_indirect_calls(instructions: &mut [Instruction]) {
+    for index in 0..instructions.len() {
+        if let Op::PushToken { kind: Token::Return, resume } = instructions[index].op
+            && let Some(jump) = instructions[..resume.0 as usize].last_mut()
+            && let Op::IndirectBranch { address, targets } = &jump.op
+        {
+            let targets = targets.iter().copied().map(Callee::Local).collect();
+            jump.op = Op::Call(Callee::Indirect { address: address.clone(), targets });
+            instructions[index].op = Op::Compute(Vec::new());
+        }
+    }
+}
+
 /// cuobjdump does not print jump tables. Code that nothing falls into stands in for the targets.
 fn guess_indirect_targets(instructions: &mut [Instruction], problems: &mut Vec<String>) {
     for index in 0..instructions.len() {
@@ -105,15 +120,27 @@ fn guess_indirect_targets(instructions: &mut [Instruction], problems: &mut Vec<S
     }
 }
 
-/// A barrier inside a collective region is the form that lanes may reach at different places.
-fn mark_unaligned_barriers(instructions: &mut [Instruction]) {
-    let mut inside = false;
-    for instruction in instructions {
-        match &mut instruction.op {
-            Op::WarpSync { collective, .. } => inside = collective.is_some(),
-            Op::EndCollective => inside = false,
-            Op::Barrier { aligned, .. } => *aligned = !inside,
+/// Finds the barriers that lanes may reach at different places. Such a one is reached by a test for
+/// divergence, whose slow side is a collective region or a helper of the compiler's.
+fn mark_unaligned_barriers(text: &FunctionText, instructions: &mut [Instruction]) {
+    let helpers = text.labels.iter().filter(|(name, _)| name.contains("__cuda_sm70_barrier"));
+    let addresses = helpers.filter_map(|(_, &statement)| Some(text.statements.get(statement)?.address));
+    let mut starts: Vec<usize> =
+        addresses.map(|address| instructions.partition_point(|other| other.address < address)).collect();
+    for (index, instruction) in instructions.iter().enumerate() {
+        match instruction.op {
+            Op::WarpSync { collective: Some(_), .. } | Op::Branch { when: BranchWhen::Diverged(_), .. } => {
+                starts.push(index + 1)
+            }
+            Op::Branch { when: BranchWhen::Converged(_), target } => starts.push(target.0 as usize),
             _ => {}
+        }
+    }
+    for start in starts {
+        let is_preparation = |op: &&mut Op| matches!(op, Op::Compute(_) | Op::WarpSync { .. });
+        let mut ops = instructions[start..].iter_mut().map(|instruction| &mut instruction.op);
+        if let Some(Op::Barrier { aligned, .. }) = ops.find(|op| !is_preparation(op)) {
+            *aligned = false;
         }
     }
 }

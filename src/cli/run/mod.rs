@@ -1,6 +1,7 @@
 //! `warplock run`: one launch of a kernel, or a whole program.
 
 mod program;
+mod simulate;
 
 use std::ffi::OsString;
 use std::fs;
@@ -53,6 +54,8 @@ pub struct Arguments {
     /// Passed on to nvcc, such as -I, -D or -G
     #[arg(last = true, value_name = "NVCC_FLAGS")]
     flags: Vec<String>,
+    #[command(flatten)]
+    simulator: simulate::Choices,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -110,9 +113,15 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let input = Input::open(&arguments.path).map_err(|error| arguments.about_input(error))?;
     let target = arguments.arch.or(flags.targets.last().copied());
     let report = match (arguments.on, &arguments.kernel) {
+        (Engine::Gpu, _) if arguments.simulator != simulate::Choices::default() => {
+            return Err(
+                "a card chooses its own order; --branch-order, --interleaving and --seed need --on sim"
+                    .into(),
+            );
+        }
         (Engine::Gpu, Some(_)) => on_gpu(arguments, builder, &input, target)?,
         (Engine::Gpu, None) => program::run(arguments, builder, &input, target)?,
-        (Engine::Sim, Some(_)) => return Err("the simulator is not built yet".into()),
+        (Engine::Sim, Some(_)) => simulate::run(arguments, builder, &input, target)?,
         (Engine::Sim, None) => {
             return Err("the simulator runs kernels, not programs; name one with --kernel".into());
         }

@@ -1,8 +1,8 @@
 //! Logic, shifts and bit fields.
 
-use super::add::set_flags;
+use super::add::{flag, set_flags};
 use super::line::{Line, Pair};
-use crate::ir::{Expr, Output, Prim, Sign};
+use crate::ir::{Expr, Flag, Output, Prim, Sign};
 use crate::sass::generation::Generation;
 use crate::sass::operand::{Kind, Operand};
 
@@ -98,14 +98,15 @@ pub fn logic(line: &mut Line) -> Option<()> {
     let value = lookup(table, inputs, u32::MAX);
     let other = line.predicate();
     line.ignore(&["NZ"]);
-    let (wants_zero, both) = (line.has("Z"), line.has("PAND"));
+    let (wants_zero, both, extended) = (line.has("Z"), line.has("PAND"), line.has("X"));
+    let lower_is_zero = if extended { flag(Flag::Zero) } else { Expr::TRUE };
     if let Some(verdict @ Some(_)) = verdict {
-        let test = value.clone().equals(0) ^ u32::from(!wants_zero);
+        let test = value.clone().equals(0).both(lower_is_zero) ^ u32::from(!wants_zero);
         let other = other.unwrap_or(Expr::FALSE);
         line.set(verdict, if both { test.both(other) } else { test.either(other) })?;
     }
     if destination.suffix == "CC" {
-        set_flags(line, value.clone(), Expr::FALSE, false)?;
+        set_flags(line, value.clone(), Expr::FALSE, extended)?;
     }
     line.set(output, value)
 }

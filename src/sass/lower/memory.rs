@@ -249,6 +249,18 @@ pub fn mbarrier(line: &mut Line) -> Option<()> {
             Some("0") => Expr::ZERO,
             _ => Expr::Const(1),
         };
+        if line.has("OPTOUT") {
+            // Dropping out lowers the expected count, which the first word keeps negated and doubled.
+            let (access, operand) =
+                (Access { width: Width::Words(1), ..access.clone() }, vec![count.clone().shift_left(1)]);
+            line.emit(Op::Atomic {
+                op: AtomicOp::Add,
+                outputs: Vec::new(),
+                access,
+                operand,
+                compare: Vec::new(),
+            })?;
+        }
         (access, MbarrierOp::Arrive { count, token })
     } else {
         return line.has("CCTL").then(|| line.finish_compute(true));
@@ -259,7 +271,7 @@ pub fn mbarrier(line: &mut Line) -> Option<()> {
 /// ARRIVES: an arrival once earlier asynchronous copies are done.
 pub fn arrive_after_copies(line: &mut Line) -> Option<()> {
     let access = mbarrier_access(line)?;
-    let count = Expr::Const(line.has("ARVCNT").into());
+    let count = Expr::Const((!line.has("TRANSCNT")).into());
     line.emit(Op::Mbarrier { access, op: MbarrierOp::Arrive { count, token: Vec::new() } })
 }
 

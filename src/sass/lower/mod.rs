@@ -33,7 +33,9 @@ impl<'a> Context<'a> {
     pub fn new(text: &'a FunctionText<'a>, generation: Generation) -> Context<'a> {
         let reads = |statement: &Statement| {
             let text = statement.text.to_ascii_uppercase();
-            text.contains("CC.") || text.contains("CSET") || text.contains("ISET") && text.contains(".X")
+            text.contains("CC.")
+                || text.contains("CSET")
+                || (text.contains("ISET") || text.contains("LOP")) && text.replace(".XOR", "").contains(".X")
         };
         Context {
             text,

@@ -75,7 +75,7 @@ pub fn barrier(line: &mut Line) -> Option<()> {
         if matches!(line.peek(), None | Some(Kind::Predicate(_))) { None } else { Some(line.word()?) };
     // One register named twice packs both.
     if id.constant().is_none() && count.as_ref() == Some(&id) {
-        (id, count) = (id.clone() & 0xf, Some(id.field(Sign::Unsigned, 4, 12)));
+        (id, count) = (id.clone() & 0xf, Some(id.field(Sign::Unsigned, 16, 12)));
     }
     let is_plain = line.before(Generation::Kepler) && outputs.is_empty();
     let kind = match (reduction, line.predicate()) {

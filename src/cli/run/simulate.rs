@@ -1,0 +1,71 @@
+//! `warplock run --on sim`.
+
+use serde_json::json;
+
+use super::{Arguments, KERNEL_TIMEOUT, Prepared, Report};
+use crate::cli::Outcome;
+use crate::input::{Builder, Input, demangle};
+use crate::ir::Target;
+use crate::launch::Engine;
+use crate::report::witness;
+use crate::sim::{self, BranchOrder, Ending, Interleaving};
+
+/// `--timeout` becomes a number of instructions, so that no outcome depends on the machine's load.
+const INSTRUCTIONS_PER_SECOND: f64 = 25e6;
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Simulator")]
+pub struct Choices {
+    /// Which side of a divergent branch runs first [default: as on the target's cards]
+    #[arg(long, value_enum, value_name = "SIDE")]
+    branch_order: Option<BranchOrder>,
+    /// How warps take turns [default: fine]
+    #[arg(long, value_enum, value_name = "HOW")]
+    interleaving: Option<Interleaving>,
+    /// Varies which warps fall behind [default: 0]
+    #[arg(long, value_name = "NUMBER")]
+    seed: Option<u64>,
+}
+
+pub fn run(
+    arguments: &Arguments,
+    builder: Builder,
+    input: &Input,
+    target: Option<Target>,
+) -> Outcome<Report> {
+    let Prepared { subject, launch, setup, dumps } = arguments.prepare(builder, input, target)?;
+    let choices = &arguments.simulator;
+    let options = sim::Options {
+        branch_order: choices.branch_order,
+        interleaving: choices.interleaving.unwrap_or_default(),
+        seed: choices.seed.unwrap_or_default(),
+        budget: (arguments.timeout.unwrap_or(KERNEL_TIMEOUT).as_secs_f64() * INSTRUCTIONS_PER_SECOND) as u64,
+        traced_steps: 0,
+    };
+    let started = std::time::Instant::now();
+    let run = sim::run(subject.module(), subject.kernel(), launch.shape, &setup, options);
+    let seconds = started.elapsed().as_secs_f64();
+    if let Ending::Finished = run.ending {
+        let contents: Option<Vec<_>> = dumps.iter().map(|&buffer| run.buffer(buffer)).collect();
+        arguments.write_dumps(
+            &contents.ok_or("cannot dump a buffer that holds values which the simulator does not know")?,
+        )?;
+    }
+    let kernel = demangle(&subject.kernel().name);
+    let advice = if let Ending::OutOfBudget = run.ending { "A larger --timeout allows more.\n" } else { "" };
+    Ok(Report {
+        version: 1,
+        outcome: run.outcome(),
+        engine: Engine::Sim,
+        detail: format!("in the simulator, {kernel} with {} {run}", launch.shape),
+        kernel: Some(kernel),
+        target: subject.target().map(|target| target.to_string()),
+        extra: json!({
+            "instructions": run.instructions,
+            "seconds": seconds,
+            "branch_order": run.branch_order,
+            "witness": witness::json(&run.ending),
+        }),
+        explanation: witness::text(&run.ending) + advice,
+    })
+}

@@ -1,0 +1,266 @@
+//! Loads, stores, atomics and mbarriers, through the address spaces and the L1 cache.
+
+use super::Lanes;
+use super::execute::{Executor, Stop};
+use super::program::WINDOW_BYTES;
+use super::record::{Event, Location};
+use super::value::Value;
+use crate::ir::{Access, AtomicOp, Coherence, Expr, MbarrierOp, Output, Scope, Space, WARP_SIZE, Width};
+
+const PHASE_BIT: u32 = 1 << 31;
+
+/// The low `bytes` of a word set.
+fn byte_mask(bytes: u32) -> u32 {
+    u32::MAX >> (32 - 8 * bytes.min(4))
+}
+
+/// The 64 bits that `words` hold in a lane.
+fn wide(words: &[Value], lane: usize) -> Option<u64> {
+    words.iter().try_rfold(0, |bits, word| Some(bits << 32 | u64::from(word.get(lane)?)))
+}
+
+impl Executor<'_, '_> {
+    fn addresses(&self, access: &Access, lanes: Lanes) -> Result<[u64; WARP_SIZE], Stop> {
+        let low = self.known(&access.low, lanes)?;
+        let Some(high) = &access.high else {
+            return Ok(low.map(|low| low.wrapping_add_signed(access.offset).into()));
+        };
+        let high = self.known(high, lanes)?;
+        Ok(std::array::from_fn(|lane| {
+            (u64::from(high[lane]) << 32 | u64::from(low[lane])).wrapping_add_signed(access.offset.into())
+        }))
+    }
+
+    fn decode(&self, space: Space, address: u64) -> (Space, u64) {
+        let (shared, local) = (
+            address.wrapping_sub(self.program.shared_window),
+            address.wrapping_sub(self.program.local_window),
+        );
+        match space {
+            Space::Generic if shared < WINDOW_BYTES => (Space::Shared, shared),
+            Space::Generic if local < WINDOW_BYTES => (Space::Local, local),
+            Space::Generic | Space::Global => (Space::Global, address),
+            // Old code leaves the bits of the window in the address.
+            _ if self.warp.flow.uses_tokens => (space, address % WINDOW_BYTES),
+            _ => (space, address),
+        }
+    }
+
+    pub fn is_local(&self, access: &Access, lanes: Lanes) -> bool {
+        let all_local = |addresses: [u64; WARP_SIZE]| {
+            lanes.iter().all(|lane| self.decode(access.space, addresses[lane]).0 == Space::Local)
+        };
+        access.space == Space::Local
+            || access.space == Space::Generic && self.addresses(access, lanes).is_ok_and(all_local)
+    }
+
+    #[inline]
+    fn locate(&self, access: &Access, generic: u64) -> Result<Location, Stop> {
+        let ((space, address), bytes) = (self.decode(access.space, generic), u64::from(access.width.bytes()));
+        let exists = match space {
+            Space::Shared => address + bytes <= self.program.shared_bytes,
+            Space::Local => address + bytes <= WINDOW_BYTES,
+            _ => self.program.is_allocated(address, bytes),
+        };
+        let location =
+            Location { space, block: if space == Space::Shared { self.warp.id.block } else { 0 }, address };
+        if exists && address & (bytes.next_power_of_two() - 1) == 0 {
+            return Ok(location);
+        }
+        let problem = if exists { "misaligned" } else { "out of bounds" };
+        let reason =
+            format!("an access to {bytes} bytes at {} is {problem}", location.describe(self.program));
+        Err(Stop::Fault { reason, address: Some(generic) })
+    }
+
+    /// Reads what `width` covers of the word at `at`. Only what other blocks write can be stale.
+    #[inline]
+    fn read(&mut self, at: Location, lane: usize, width: Width, cached: bool) -> Option<u32> {
+        let word = match at.space {
+            Space::Shared => self.common.shared.read(at.address),
+            Space::Local => self.warp.local.read(interleaved(at.address, lane)),
+            _ if cached => self.common.cache.read_through(self.global, at.address),
+            _ => self.global.read(at.address),
+        };
+        word.map(|word| width.extend(word >> (8 * (at.address % 4))))
+    }
+
+    /// Writes what `width` covers of a word, and returns whether a known word changed.
+    #[inline]
+    fn put(&mut self, at: Location, lane: usize, width: Width, mut word: Option<u32>) -> bool {
+        let whole = at.word(0);
+        if width.bytes() < 4 {
+            let (shift, mask) = (8 * (at.address % 4), byte_mask(width.bytes()));
+            let old = self.read(whole, lane, Width::Words(1), false);
+            word = word.zip(old).map(|(new, old)| old & !(mask << shift) | (new & mask) << shift);
+        }
+        let old = match at.space {
+            Space::Shared => self.common.shared.write(whole.address, word),
+            Space::Local => self.warp.local.write(interleaved(whole.address, lane), word),
+            _ => {
+                self.common.cache.refresh(whole.address, word);
+                self.global.write(whole.address, word)
+            }
+        };
+        let changed = at.space != Space::Local && old != word;
+        if changed {
+            self.recorder.changed(self.program, whole, lane, word);
+        }
+        changed
+    }
+
+    fn values(&self, words: &[Expr], lanes: Lanes) -> Vec<Value> {
+        words.iter().map(|word| self.eval(word, lanes).into_owned()).collect()
+    }
+
+    pub fn load(&mut self, outputs: &[Output], access: &Access, lanes: Lanes) -> Result<(), Stop> {
+        let addresses = self.addresses(access, lanes)?;
+        let cached = self.program.shape.grid.count() > 1
+            && !matches!(access.coherence, Coherence::Strong(scope) if scope > Scope::Block);
+        for (index, &output) in outputs.iter().enumerate() {
+            let mut value = Value::ZERO;
+            for lane in lanes.iter() {
+                let at = self.locate(access, addresses[lane])?;
+                let at = if index == 0 { at } else { at.word(index) };
+                let word = self.read(at, lane, access.width, cached);
+                value.set(lane, word);
+                if index == 0 {
+                    self.watch(at, lane, cached);
+                }
+            }
+            self.write(output, &value, lanes);
+        }
+        Ok(())
+    }
+
+    /// While a cycle is being recorded, notes that a lane reads a word.
+    #[inline]
+    fn watch(&mut self, at: Location, lane: usize, cached: bool) {
+        if self.recorder.cycle.is_some() && at.space != Space::Local {
+            let [seen, held] =
+                [cached, false].map(|cached| self.read(at.word(0), lane, Width::Words(1), cached));
+            let site = self.site(Lanes::only(lane));
+            self.recorder.polled(site, at.word(0), seen, held);
+        }
+    }
+
+    pub fn store(&mut self, access: &Access, words: &[Expr], lanes: Lanes) -> Result<(), Stop> {
+        let addresses = self.addresses(access, lanes)?;
+        for (index, word) in words.iter().enumerate() {
+            let value = self.eval(word, lanes).into_owned();
+            for lane in lanes.iter() {
+                let at = self.locate(access, addresses[lane])?;
+                let at = if index == 0 { at } else { at.word(index) };
+                if self.put(at, lane, access.width, value.get(lane)) && access.coherence != Coherence::Plain {
+                    self.note_write(at, lane, value.get(lane));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_write(&mut self, at: Location, lane: usize, word: Option<u32>) {
+        self.note(Event::Write { location: at.word(0), word }, Lanes::only(lane));
+    }
+
+    /// Replaces the one or two words at `at` by `update` of them, and returns what they were.
+    fn modify(
+        &mut self,
+        at: Location,
+        lane: usize,
+        width: Width,
+        update: impl FnOnce(Option<u64>) -> Option<u64>,
+    ) -> Option<u64> {
+        self.watch(at, lane, false);
+        let is_wide = width.bytes() > 4;
+        let low = self.read(at, lane, width, false);
+        let high = if is_wide { self.read(at.word(1), lane, width, false) } else { Some(0) };
+        let old = low.zip(high).map(|(low, high)| u64::from(high) << 32 | u64::from(low));
+        let new = update(old);
+        if new != old {
+            self.put(at, lane, width, new.map(|new| new as u32));
+            if is_wide {
+                self.put(at.word(1), lane, width, new.map(|new| (new >> 32) as u32));
+            }
+            self.note_write(at, lane, new.map(|new| new as u32));
+        }
+        old
+    }
+
+    /// Lanes take their turns from the lowest.
+    pub fn atomic(
+        &mut self,
+        op: AtomicOp,
+        outputs: &[Output],
+        access: &Access,
+        inputs: [&[Expr]; 2],
+        lanes: Lanes,
+    ) -> Result<(), Stop> {
+        if op == AtomicOp::OtherFloat || access.width.bytes() > 8 {
+            return Err(Stop::Unsupported("this kind of atomic is not modelled".to_owned()));
+        }
+        let addresses = self.addresses(access, lanes)?;
+        let [operands, compares] = inputs.map(|words| self.values(words, lanes));
+        let mut results = [Value::ZERO; 2];
+        for lane in lanes.iter() {
+            let (at, operand, compare) =
+                (self.locate(access, addresses[lane])?, wide(&operands, lane), wide(&compares, lane));
+            let old = self.modify(at, lane, access.width, |old| match op {
+                AtomicOp::Exchange => operand,
+                _ if !compares.is_empty() && old? != compare? => old,
+                _ => Some(op.update(access.width, old?, operand?, compare?)),
+            });
+            let result = if op == AtomicOp::CompareStore {
+                old.zip(compare).map(|(old, compare)| u64::from(old == compare))
+            } else {
+                old
+            };
+            set_wide(&mut results, lane, result);
+        }
+        outputs.iter().zip(&results).for_each(|(&output, result)| self.write(output, result, lanes));
+        Ok(())
+    }
+
+    pub fn mbarrier(&mut self, op: &MbarrierOp, access: &Access, lanes: Lanes) -> Result<(), Stop> {
+        let (outputs, input) = match op {
+            MbarrierOp::Init { state } => return self.store(access, state, lanes),
+            MbarrierOp::Arrive { count, token } => (&token[..], count),
+            MbarrierOp::Test { phase, output } => (std::slice::from_ref(output), phase),
+        };
+        let (addresses, inputs) = (self.addresses(access, lanes)?, self.known(input, lanes)?);
+        let mut results = [Value::ZERO; 2];
+        for lane in lanes.iter() {
+            let at = self.locate(access, addresses[lane])?;
+            let result = if let MbarrierOp::Test { .. } = op {
+                self.modify(at, lane, access.width, |state| state)
+                    .map(|state| u64::from(((state >> 32) as u32 ^ inputs[lane]) >= PHASE_BIT))
+            } else {
+                self.modify(at, lane, access.width, |state| Some(arrive(state?, inputs[lane])))
+            };
+            set_wide(&mut results, lane, result);
+        }
+        outputs.iter().zip(&results).for_each(|(&output, result)| self.write(output, result, lanes));
+        Ok(())
+    }
+}
+
+fn set_wide([low, high]: &mut [Value; 2], lane: usize, bits: Option<u64>) {
+    low.set(lane, bits.map(|bits| bits as u32));
+    high.set(lane, bits.map(|bits| (bits >> 32) as u32));
+}
+
+fn interleaved(address: u64, lane: usize) -> u64 {
+    (address / 4 * WARP_SIZE as u64 + lane as u64) * 4
+}
+
+/// An mbarrier after `count` arrivals. The high word counts up until it carries into the phase bit,
+/// and then starts again from the expected count, which the low word keeps negated.
+fn arrive(state: u64, count: u32) -> u64 {
+    let (low, high) = (state as u32, (state >> 32) as u32);
+    // Hopper's fields have 20 bits, and Ampere's 30.
+    let (step, restart) = if low < 1 << 21 { (1 << 11, low << 10) } else { (1, low | 1 << 30) };
+    let counted = high.wrapping_add(count.wrapping_mul(step));
+    let completes = (counted ^ high) & PHASE_BIT != 0;
+    u64::from(if completes { counted & PHASE_BIT | restart & !PHASE_BIT } else { counted }) << 32
+        | u64::from(low)
+}

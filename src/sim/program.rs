@@ -1,0 +1,238 @@
+//! What stays fixed during a run: the code, the constant banks and the layout of memory.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::BranchOrder;
+use super::memory::Words;
+use crate::ir::{Bank, Data, Function, Instruction, Module, Reconvergence};
+use crate::launch::{BufferIndex, Setup, Shape};
+
+/// A position in the code of all functions, laid end to end.
+pub type Pc = u32;
+
+/// Generic addresses of shared and of local memory each span this much.
+pub const WINDOW_BYTES: u64 = 1 << 24;
+/// Zeroed memory for the variables that a listing points to but does not describe, in slots.
+const UNDESCRIBED: std::ops::Range<u64> = 0x1000_0000..0x6000_0000;
+const SLOT_BYTES: u64 = 1 << 20;
+/// The first slots go to the pointers in a constant bank, the others to symbols.
+const POINTER_SLOTS: u64 = 512;
+const FIRST_REGION: u64 = 0x7000_0000;
+/// The most that any card offers a block.
+const MAX_SHARED_BYTES: u64 = 228 << 10;
+/// From Ampere on, the driver may keep the start of shared memory for itself.
+const RESERVED_SHARED_BYTES: u64 = 1 << 10;
+
+/// A buffer or a variable.
+pub struct Region {
+    pub name: String,
+    pub start: u64,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Located<'a> {
+    pub function: &'a Function,
+    /// Where the function begins.
+    pub entry: Pc,
+    /// `None` just past the function's end.
+    pub instruction: Option<&'a Instruction>,
+}
+
+pub struct Program<'a> {
+    pub kernel: &'a Function,
+    pub shape: Shape,
+    pub branch_order: BranchOrder,
+    /// The kernel comes first.
+    pub code: Vec<Located<'a>>,
+    /// The launch's buffers and then the variables, by rising address.
+    pub regions: Vec<Region>,
+    pub shared_bytes: u64,
+    pub shared_window: u64,
+    pub local_window: u64,
+    entries: BTreeMap<&'a str, Pc>,
+    banks: BTreeMap<Bank, Vec<u8>>,
+    /// A function, or a variable that the module does not describe, gets a slot when first used.
+    symbols: RefCell<BTreeMap<Arc<str>, u64>>,
+}
+
+impl<'a> Program<'a> {
+    /// The program, and the global memory that it starts with.
+    pub fn load(
+        module: &'a Module,
+        kernel: &'a Function,
+        shape: Shape,
+        setup: &Setup,
+        branch_order: BranchOrder,
+    ) -> (Program<'a>, Words) {
+        // Old code has no high word for the windows, and new code no low word.
+        let window =
+            if kernel.reconvergence == Reconvergence::TokenStack { WINDOW_BYTES } else { 0x3f00 << 32 };
+        let static_shared = kernel.attributes.static_shared_bytes.map(u64::from);
+        let mut program = Program {
+            kernel,
+            shape,
+            branch_order,
+            code: Vec::new(),
+            regions: Vec::new(),
+            shared_bytes: static_shared.map_or(MAX_SHARED_BYTES, |bytes| {
+                bytes + u64::from(shape.shared_bytes) + RESERVED_SHARED_BYTES
+            }),
+            shared_window: window,
+            local_window: 2 * window,
+            entries: BTreeMap::new(),
+            banks: BTreeMap::new(),
+            symbols: RefCell::default(),
+        };
+        for function in
+            [kernel].into_iter().chain(module.functions.iter().filter(|other| !std::ptr::eq(*other, kernel)))
+        {
+            let entry = program.code.len() as Pc;
+            program.entries.entry(&function.name).or_insert(entry);
+            let instructions = function.instructions.iter().map(Some).chain([None]);
+            program.code.extend(instructions.map(|instruction| Located { function, entry, instruction }));
+        }
+        program.allocate(module, setup);
+        let global = program.initialise(module, setup);
+        (program, global)
+    }
+
+    fn allocate(&mut self, module: &Module, setup: &Setup) {
+        let buffers = setup.buffers.iter().enumerate().map(|(index, buffer)| {
+            let argument = (0..setup.offsets.len())
+                .find(|&argument| setup.buffer_of(argument) == Some(BufferIndex(index)));
+            (
+                argument.map_or(format!("buffer {index}"), |argument| format!("argument {argument}")),
+                buffer.size,
+            )
+        });
+        let mut start = FIRST_REGION;
+        for (name, size) in
+            buffers.chain(module.variables.iter().map(|(name, variable)| (name.to_string(), variable.size)))
+        {
+            self.regions.push(Region { name, start, size });
+            // The gap makes an overrun a fault instead of a write to the next buffer.
+            start = start.saturating_add(size.min(1 << 40)).next_multiple_of(WINDOW_BYTES) + WINDOW_BYTES;
+        }
+        let addresses = self.regions[setup.buffers.len()..].iter().map(|region| region.start);
+        self.symbols = RefCell::new(module.variables.keys().cloned().zip(addresses).collect());
+    }
+
+    fn initialise(&mut self, module: &Module, setup: &Setup) -> Words {
+        let address_of = |buffer: BufferIndex| self.regions[buffer.0].start;
+        let mut global = Words::default();
+        for (buffer, region) in setup.buffers.iter().zip(&self.regions) {
+            global.fill(region.start, &buffer.bytes(address_of));
+        }
+        for (name, variable) in &module.variables {
+            let mut bytes = self.relocate(&variable.initial);
+            for (_, preset) in setup.variables.iter().filter(|(symbol, _)| **symbol == **name) {
+                overwrite(&mut bytes, 0, &preset.bytes(address_of));
+            }
+            global.fill(self.symbol(name), &bytes);
+        }
+        let banks = module
+            .banks
+            .iter()
+            .chain(&self.kernel.attributes.banks)
+            .map(|(&bank, data)| (bank, self.relocate(data)));
+        let mut parameters = setup.parameters.bytes(address_of);
+        parameters.resize(parameters.len().next_multiple_of(8), 0);
+        self.banks = banks.chain([(Bank::Parameters, parameters)]).collect();
+        global
+    }
+
+    fn relocate(&self, data: &Data) -> Vec<u8> {
+        let mut bytes = data.bytes.clone();
+        for (&offset, (symbol, addend)) in &data.relocations {
+            overwrite(
+                &mut bytes,
+                offset as usize,
+                &self.symbol(symbol).wrapping_add_signed(*addend).to_le_bytes(),
+            );
+        }
+        bytes
+    }
+
+    pub fn entry(&self, function: &str) -> Option<Pc> {
+        self.entries.get(function).copied()
+    }
+
+    /// The instruction at a byte address of the function that holds `pc`.
+    pub fn at_address(&self, pc: Pc, address: u32) -> Option<Pc> {
+        let Located { function, entry, .. } = self.code[pc as usize];
+        let index = function.instructions.partition_point(|instruction| instruction.address < address);
+        // The address may be that of the scheduling word before the instruction.
+        (function.instructions.get(index)?.address - address <= 8).then_some(entry + index as Pc)
+    }
+
+    pub fn symbol(&self, name: &Arc<str>) -> u64 {
+        let mut symbols = self.symbols.borrow_mut();
+        if let Some(&address) = symbols.get(name) {
+            return address;
+        }
+        let slots = symbols.values().filter(|address| UNDESCRIBED.contains(address)).count() as u64;
+        *symbols.entry(name.clone()).or_insert(UNDESCRIBED.start + (POINTER_SLOTS + slots) * SLOT_BYTES)
+    }
+
+    pub fn symbol_at(&self, address: u64) -> Option<Arc<str>> {
+        self.symbols.borrow().iter().find(|(_, start)| **start == address).map(|(name, _)| name.clone())
+    }
+
+    /// The word at `offset` of a bank, as the function that holds `pc` sees it.
+    pub fn constant(&self, pc: Pc, bank: Bank, offset: u32) -> Option<u32> {
+        let function = self.code[pc as usize].function;
+        let own = function.attributes.banks.get(&bank).filter(|_| !std::ptr::eq(function, self.kernel));
+        match own.map(|data| &data.bytes).or_else(|| self.banks.get(&bank)) {
+            Some(bytes) => {
+                let rest = bytes.get(offset as usize..).filter(|rest| !rest.is_empty())?;
+                Some(rest.iter().take(4).rfold(0, |word, &byte| word << 8 | u32::from(byte)))
+            }
+            // These banks hold the addresses of variables.
+            None if matches!(bank, Bank::Numbered(4 | 14)) && u64::from(offset / 8) < POINTER_SLOTS => {
+                Some(if offset % 8 == 0 {
+                    (UNDESCRIBED.start + u64::from(offset / 8) * SLOT_BYTES) as u32
+                } else {
+                    0
+                })
+            }
+            None => None,
+        }
+    }
+
+    /// The last region that starts at or before `address`.
+    fn region_before(&self, address: u64) -> Option<&Region> {
+        self.regions[..self.regions.partition_point(|region| region.start <= address)].last()
+    }
+
+    /// Whether the bytes are allocated. A card allows the rest of a word, as narrow atomics need.
+    pub fn is_allocated(&self, address: u64, bytes: u64) -> bool {
+        match self.region_before(address) {
+            Some(region) => (address - region.start).saturating_add(bytes) <= region.size.next_multiple_of(4),
+            None => UNDESCRIBED.contains(&address),
+        }
+    }
+
+    /// A global address in the user's terms.
+    pub fn describe(&self, address: u64) -> String {
+        let offset = address % SLOT_BYTES;
+        match self
+            .region_before(address)
+            .filter(|region| address - region.start < region.size.saturating_add(WINDOW_BYTES))
+        {
+            Some(region) => format!("byte {} of {}", address - region.start, region.name),
+            None if UNDESCRIBED.contains(&address) => match self.symbol_at(address - offset) {
+                Some(name) => format!("byte {offset} of {name}"),
+                None => format!("byte {offset} of variable {}", (address - UNDESCRIBED.start) / SLOT_BYTES),
+            },
+            None => format!("address {address:#x}"),
+        }
+    }
+}
+
+fn overwrite(bytes: &mut Vec<u8>, offset: usize, content: &[u8]) {
+    bytes.resize(bytes.len().max(offset + content.len()), 0);
+    bytes[offset..][..content.len()].copy_from_slice(content);
+}

@@ -1,0 +1,220 @@
+//! Proves that a run never ends, by finding a cycle in a copy of it.
+//!
+//! The copy runs with the clock unknown until every lane is back where it was. Words that changed
+//! on the way, such as spin counters, become unknown, and it runs on. Once a pass changes nothing
+//! that is known, and no unknown word has decided anything, that pass repeats for ever.
+
+use rustc_hash::FxHashMap;
+
+use super::execute::{Executor, Stop};
+use super::flow::Flow;
+use super::machine::{Block, Machine, Warp};
+use super::program::Program;
+use super::record::{Cycle, Recorder};
+
+/// A change spreads by one variable a pass, and rarely far.
+const MAX_WIDENINGS: usize = 12;
+const MAX_FORK_STEPS: u64 = 20_000;
+/// A prime, so that a warp's turns end at each point of its loop in time.
+const LONG_TURNS: u32 = 13;
+
+/// The cycle that `machine` is caught in, if one shows within about `effort` instructions a pass.
+pub fn find_cycle(program: &Program, machine: &Machine, effort: u64) -> Option<Cycle> {
+    let cycle = Search::new(program, machine, effort, 1).prove()?;
+    // Warps that undo each other's writes may be stuck only for as long as they move in step.
+    if cycle.changes_memory && machine.warps().filter(|warp| !warp.flow.live.is_empty()).count() > 1 {
+        Search::new(program, machine, effort, LONG_TURNS).prove()?;
+    }
+    Some(cycle)
+}
+
+struct Search<'m, 'a> {
+    program: &'m Program<'a>,
+    machine: Machine,
+    recorder: Recorder<'a>,
+    effort: u64,
+    turns: u32,
+}
+
+impl<'m, 'a> Search<'m, 'a> {
+    fn new(program: &'m Program<'a>, machine: &Machine, effort: u64, turns: u32) -> Search<'m, 'a> {
+        Search { program, machine: machine.clone(), recorder: Recorder::new(program, 0), effort, turns }
+    }
+
+    fn prove(mut self) -> Option<Cycle> {
+        // The first search is patient, since a pass that changes little may be several loops long.
+        let mut least_rounds = u64::MAX;
+        for _ in 0..MAX_WIDENINGS {
+            self.round()?;
+            let start = self.machine.clone();
+            let (departures, rounds, mut end) = self.closest_return(&start, least_rounds)?;
+            if departures == 0 {
+                self.recorder.cycle = Some(Cycle::default());
+                self.machine = start;
+                (0..rounds).try_for_each(|_| self.round())?;
+                return self.recorder.cycle;
+            }
+            end.widen(&start);
+            (self.machine, least_rounds) = (end, rounds);
+        }
+        None
+    }
+
+    /// Of the states with all lanes back where they were at `start`, the one that differs least:
+    /// in how many words, after how many rounds, and the state.
+    fn closest_return(&mut self, start: &Machine, least_rounds: u64) -> Option<(usize, u64, Machine)> {
+        let limit = self.recorder.instructions + self.effort;
+        let mut best: Option<(usize, u64, Machine)> = None;
+        for rounds in 1.. {
+            self.round()?;
+            if self.machine.is_placed_like(start) {
+                self.recorder.instructions +=
+                    (start.global.page_count() / 4 + 8 * start.warps().count()) as u64;
+                let departures = self.machine.departures(start);
+                if let Some(count) =
+                    departures.filter(|&count| best.as_ref().is_none_or(|best| count < best.0))
+                {
+                    best = Some((count, rounds, self.machine.clone()));
+                }
+            }
+            let is_enough = best.as_ref().is_some_and(|best| best.0 == 0 || rounds >= least_rounds);
+            if is_enough || self.recorder.instructions >= limit {
+                break;
+            }
+        }
+        best
+    }
+
+    /// Gives every warp its turns. `None` if lanes exit, or what happens next is not certain.
+    fn round(&mut self) -> Option<()> {
+        let Search { program, machine: Machine { global, blocks, .. }, recorder, .. } = self;
+        recorder.instructions += 1;
+        for block in blocks {
+            for index in 0..block.warps.len() {
+                let turn = |common: &mut _, warp: &mut Warp| {
+                    let live = warp.flow.live;
+                    let mut executor = Executor { program, global, common, warp, clock: None, recorder };
+                    match executor.turn() {
+                        Err(Stop::Undecided) => executor.go_both_ways()?,
+                        other => other?,
+                    }
+                    if warp.flow.live == live { Ok(()) } else { Err(Stop::Undecided) }
+                };
+                block.run(index, self.turns, turn).ok()?;
+            }
+        }
+        Some(())
+    }
+}
+
+impl Executor<'_, '_> {
+    /// Follows both sides of branches on unknown words, as in a back-off timed by the clock. That
+    /// succeeds if all ways lead to the same next instruction that other warps could notice.
+    fn go_both_ways(&mut self) -> Result<(), Stop> {
+        let limit = self.recorder.instructions + MAX_FORK_STEPS;
+        let start = self.warp.clone();
+        if start.flow.running().is_some_and(|path| self.is_visible(path)) {
+            return Err(Stop::Undecided);
+        }
+        let mut seen: FxHashMap<Flow, Warp> = FxHashMap::default();
+        let mut open = vec![(start.clone(), None)];
+        let mut end: Option<Warp> = None;
+        while let Some((warp, mut assumed)) = open.pop() {
+            *self.warp = warp;
+            loop {
+                let Some(path) = self.warp.flow.running().filter(|&path| !self.is_visible(path)) else {
+                    if let Some(other) = &end {
+                        self.warp.departures(other).ok_or(Stop::Undecided)?;
+                        self.warp.widen(other);
+                    }
+                    end = Some(self.warp.clone());
+                    break;
+                };
+                match self.step(path, assumed) {
+                    Err(Stop::Undecided) if assumed.is_none() => {
+                        open.extend([true, false].map(|side| (self.warp.clone(), Some(side))));
+                        break;
+                    }
+                    _ if self.recorder.instructions > limit => return Err(Stop::Undecided),
+                    other => other?,
+                }
+                assumed = None;
+                let loops = self.warp.flow.running().is_some_and(|next| next.pc <= path.pc);
+                if loops && !self.is_new(&mut seen) {
+                    break;
+                }
+            }
+        }
+        // With no way out the warp never does anything again, which is what staying put amounts to.
+        *self.warp = end.unwrap_or(start);
+        Ok(())
+    }
+
+    /// Whether the warp is in a state that none of those `seen` covers. If so it joins them.
+    fn is_new(&mut self, seen: &mut FxHashMap<Flow, Warp>) -> bool {
+        if let Some(earlier) = seen.get(&self.warp.flow) {
+            if self.warp.departures(earlier) == Some(0) {
+                return false;
+            }
+            self.warp.widen(earlier);
+        }
+        seen.insert(self.warp.flow.clone(), self.warp.clone());
+        true
+    }
+}
+
+impl Warp {
+    fn is_placed_like(&self, other: &Warp) -> bool {
+        self.flow == other.flow
+            && self.arrivals == other.arrivals
+            && self.barrier_result == other.barrier_result
+    }
+
+    /// How many words that `earlier` knew are no longer so; `None` if the lanes are elsewhere.
+    fn departures(&self, earlier: &Warp) -> Option<usize> {
+        let local = self.is_placed_like(earlier).then(|| self.local.departures(&earlier.local))??;
+        Some(local + self.registers.departures(&earlier.registers))
+    }
+
+    fn widen(&mut self, earlier: &Warp) {
+        self.registers.widen(&earlier.registers);
+        self.local.widen(&earlier.local);
+    }
+}
+
+impl Machine {
+    fn is_placed_like(&self, other: &Machine) -> bool {
+        self.warps().zip(other.warps()).all(|(now, then)| now.is_placed_like(then))
+            && self
+                .blocks
+                .iter()
+                .zip(&other.blocks)
+                .all(|(now, then)| now.common.barriers == then.common.barriers)
+    }
+
+    fn departures(&self, earlier: &Machine) -> Option<usize> {
+        let in_block = |(now, then): (&Block, &Block)| {
+            [
+                now.common.shared.departures(&then.common.shared),
+                now.common.cache.departures(&then.common.cache),
+            ]
+        };
+        let warps = self.warps().zip(earlier.warps()).map(|(now, then)| now.departures(then));
+        self.blocks
+            .iter()
+            .zip(&earlier.blocks)
+            .flat_map(in_block)
+            .chain(warps)
+            .chain([self.global.departures(&earlier.global)])
+            .sum()
+    }
+
+    fn widen(&mut self, earlier: &Machine) {
+        self.global.widen(&earlier.global);
+        for (now, then) in self.blocks.iter_mut().zip(&earlier.blocks) {
+            now.common.shared.widen(&then.common.shared);
+            now.common.cache.widen(&then.common.cache);
+            now.warps.iter_mut().zip(&then.warps).for_each(|(now, then)| now.widen(then));
+        }
+    }
+}

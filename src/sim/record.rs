@@ -1,0 +1,200 @@
+//! What is kept about a run besides its state: coverage, notable events and the optional trace.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::Lanes;
+use super::flow::{Path, Wait};
+use super::machine::Warp;
+use super::program::{Pc, Program};
+use crate::ir::{ConvergenceBarrier, Function, InstrIndex, Space};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct WarpId {
+    /// Counted along x, then y, then z.
+    pub block: u64,
+    pub warp: u32,
+}
+
+/// A byte of memory. `block` tells apart the shared memories.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Location {
+    pub space: Space,
+    pub block: u64,
+    pub address: u64,
+}
+
+/// Lanes at an instruction.
+#[derive(Clone)]
+pub struct Site {
+    pub warp: WarpId,
+    pub lanes: Lanes,
+    pub pc: Pc,
+    /// The calls that they are inside, innermost first.
+    pub calls: Vec<Pc>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// The lanes take a branch that the `others` do not.
+    Split {
+        others: Lanes,
+    },
+    Wait,
+    /// A volatile or atomic write that changed the word.
+    Write {
+        location: Location,
+        word: Option<u32>,
+    },
+    Exit,
+}
+
+/// One executed instruction, with the state of its warp afterwards.
+#[derive(Clone, Debug)]
+pub struct Step<'a> {
+    pub warp: WarpId,
+    pub function: &'a Function,
+    pub instruction: InstrIndex,
+    /// The lanes of the running path.
+    pub active: Lanes,
+    /// Those of them whose guard held.
+    pub executed: Lanes,
+    /// The last runs next, if it is ready. Before Volta this is the token stack. Lanes in no path
+    /// have exited.
+    pub paths: Vec<(Lanes, Wait, &'a Function, InstrIndex)>,
+    /// The convergence barriers that have members.
+    pub barriers: Vec<(ConvergenceBarrier, Lanes)>,
+    /// The words of shared and global memory that changed: by which lane, where, and to what.
+    pub writes: Vec<(usize, String, Option<u32>)>,
+}
+
+/// A word that is read again and again.
+#[derive(Clone)]
+pub struct Poll {
+    pub site: Site,
+    pub seen: Option<u32>,
+    /// Differs from `seen` where the cache is stale.
+    pub held: Option<u32>,
+}
+
+/// What happens in one pass of a cycle.
+#[derive(Default)]
+pub struct Cycle {
+    pub executed: FxHashMap<(WarpId, Pc), Lanes>,
+    pub polls: FxHashMap<(WarpId, Location), Poll>,
+    pub changes_memory: bool,
+}
+
+#[derive(Default)]
+pub struct Recorder<'a> {
+    pub instructions: u64,
+    pub reached: Vec<bool>,
+    pub steps: Vec<Step<'a>>,
+    /// The last event at each instruction of a warp, with when it was.
+    pub events: FxHashMap<(WarpId, Pc), (u64, Site, Event)>,
+    /// The last volatile or atomic write that changed each word.
+    pub writers: FxHashMap<Location, (Site, Option<u32>)>,
+    /// Present only while a hang is being proved.
+    pub cycle: Option<Cycle>,
+    traced_steps: usize,
+    writes: Vec<(usize, String, Option<u32>)>,
+}
+
+/// Bounds the notes on large launches.
+const MAX_NOTES: usize = 1 << 16;
+
+impl Location {
+    /// The start of the word `step` words on from the one that holds this byte.
+    pub fn word(self, step: usize) -> Location {
+        Location { address: (self.address & !3) + 4 * step as u64, ..self }
+    }
+
+    pub fn describe(self, program: &Program) -> String {
+        match self.space {
+            Space::Shared => format!("byte {} of shared memory", self.address),
+            Space::Local => format!("byte {} of local memory", self.address),
+            _ => program.describe(self.address),
+        }
+    }
+}
+
+impl Site {
+    pub fn new(warp: &Warp, pc: Pc, lanes: Lanes) -> Site {
+        Site { warp: warp.id, lanes, pc, calls: warp.flow.call_sites(lanes.first()) }
+    }
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(program: &Program, traced_steps: usize) -> Recorder<'a> {
+        Recorder { reached: vec![false; program.code.len()], traced_steps, ..Recorder::default() }
+    }
+
+    #[inline]
+    pub fn begin_step(&mut self, warp: &Warp, pc: Pc, lanes: Lanes) {
+        self.instructions += 1;
+        self.reached[pc as usize] |= !lanes.is_empty();
+        if let Some(cycle) = &mut self.cycle {
+            *cycle.executed.entry((warp.id, pc)).or_default() |=
+                warp.flow.running().map_or(lanes, |path| path.lanes);
+        }
+    }
+
+    #[inline]
+    pub fn end_step(&mut self, program: &Program<'a>, warp: &Warp, path: Path, executed: Lanes) {
+        if self.steps.len() >= self.traced_steps {
+            return;
+        }
+        let place =
+            |pc: Pc| (program.code[pc as usize].function, InstrIndex(pc - program.code[pc as usize].entry));
+        let (function, instruction) = place(path.pc);
+        let paths = warp
+            .flow
+            .paths
+            .iter()
+            .map(|path| (path.lanes, path.wait, place(path.pc).0, place(path.pc).1))
+            .collect();
+        let barriers = (0..)
+            .map(ConvergenceBarrier)
+            .zip(warp.flow.members)
+            .filter(|(_, members)| !members.is_empty())
+            .collect();
+        let writes = std::mem::take(&mut self.writes);
+        self.steps.push(Step {
+            warp: warp.id,
+            function,
+            instruction,
+            active: path.lanes,
+            executed,
+            paths,
+            barriers,
+            writes,
+        });
+    }
+
+    #[inline]
+    pub fn changed(&mut self, program: &Program, location: Location, lane: usize, word: Option<u32>) {
+        if let Some(cycle) = &mut self.cycle {
+            cycle.changes_memory = true;
+        } else if self.steps.len() < self.traced_steps {
+            self.writes.push((lane, location.describe(program), word));
+        }
+    }
+
+    pub fn polled(&mut self, site: Site, location: Location, seen: Option<u32>, held: Option<u32>) {
+        if let Some(cycle) = &mut self.cycle {
+            let lanes = site.lanes;
+            cycle.polls.entry((site.warp, location)).or_insert(Poll { site, seen, held }).site.lanes |= lanes;
+        }
+    }
+
+    pub fn note(&mut self, site: Site, event: Event) {
+        if self.events.len().max(self.writers.len()) >= MAX_NOTES {
+            self.events.clear();
+            self.writers.clear();
+        }
+        if let Event::Write { location, word } = event {
+            self.writers.insert(location, (site.clone(), word));
+        }
+        self.events.insert((site.warp, site.pc), (self.instructions, site, event));
+    }
+}

@@ -1,0 +1,148 @@
+//! A word in each lane, and the registers that hold such values.
+
+use super::Lanes;
+use crate::ir::{Prim, Reg, Sign, WARP_SIZE};
+
+#[derive(Clone, Copy)]
+pub struct Value {
+    pub words: [u32; WARP_SIZE],
+    /// The lanes whose word could be anything.
+    pub unknown: Lanes,
+}
+
+impl Value {
+    pub const ZERO: Value = Value::splat(0);
+    pub const UNKNOWN: Value = Value { unknown: Lanes::ALL, ..Value::ZERO };
+
+    pub const fn splat(word: u32) -> Value {
+        Value { words: [word; WARP_SIZE], unknown: Lanes::NONE }
+    }
+
+    #[inline]
+    pub fn from_fn(word: impl FnMut(usize) -> u32) -> Value {
+        Value { words: std::array::from_fn(word), unknown: Lanes::NONE }
+    }
+
+    pub fn get(&self, lane: usize) -> Option<u32> {
+        (!self.unknown.has(lane)).then_some(self.words[lane])
+    }
+
+    pub fn set(&mut self, lane: usize, word: Option<u32>) {
+        self.words[lane] = word.unwrap_or(0);
+        self.unknown = (self.unknown - Lanes::only(lane)) | Lanes(u32::from(word.is_none()) << lane);
+    }
+
+    /// The lanes known not to be 0.
+    pub fn truths(&self) -> Lanes {
+        Lanes::matching(|lane| self.words[lane] != 0) - self.unknown
+    }
+
+    /// Takes the words of `lanes` from `other`.
+    pub fn merge(&mut self, other: &Value, lanes: Lanes) {
+        if lanes == Lanes::ALL {
+            self.words = other.words;
+        } else {
+            lanes.iter().for_each(|lane| self.words[lane] = other.words[lane]);
+        }
+        self.unknown = (self.unknown - lanes) | (other.unknown & lanes);
+    }
+
+    /// `prim` in all lanes at once, for the primitives that are cheaper so than lane by lane.
+    pub fn apply_simple(prim: Prim, a: &Value, b: &Value) -> Option<Value> {
+        use Sign::{Signed, Unsigned};
+        // Each arm names its primitive again, so that the compiler can vectorise it.
+        macro_rules! each {
+            ($($name:ident $(($sign:ident))?),*) => {
+                match prim {
+                    $(Prim::$name $(($sign))? => std::array::from_fn(|lane| Prim::$name $(($sign))?.eval(&[a.words[lane], b.words[lane]])),)*
+                    _ => return None,
+                }
+            };
+        }
+        let words = each!(
+            Add,
+            Sub,
+            Mul,
+            And,
+            Or,
+            Xor,
+            Eq,
+            Shl,
+            Shr(Signed),
+            Shr(Unsigned),
+            Less(Signed),
+            Less(Unsigned),
+            MulHigh(Signed),
+            MulHigh(Unsigned)
+        );
+        let mut unknown = a.unknown | b.unknown;
+        if prim == Prim::And && !unknown.is_empty() {
+            unknown -= Lanes::matching(|lane| a.get(lane) == Some(0) || b.get(lane) == Some(0));
+        }
+        Some(Value { words, unknown })
+    }
+
+    /// The lanes in which `earlier` knew a word that this does not hold.
+    fn departures(&self, earlier: &Value) -> Lanes {
+        (Lanes::matching(|lane| self.words[lane] != earlier.words[lane]) | self.unknown) - earlier.unknown
+    }
+}
+
+/// One file for each kind of register. A register never written holds 0.
+#[derive(Clone, Default)]
+pub struct Registers([Vec<Value>; 5]);
+
+fn slot(reg: Reg) -> (usize, usize) {
+    match reg {
+        Reg::General(index) => (0, index as usize),
+        Reg::Predicate(index) => (1, index as usize),
+        Reg::Uniform(index) => (2, index.into()),
+        Reg::UniformPredicate(index) => (3, index.into()),
+        Reg::Flag(flag) => (4, flag as usize),
+    }
+}
+
+impl Registers {
+    pub fn read(&self, reg: Reg) -> &Value {
+        let (file, index) = slot(reg);
+        self.0[file].get(index).unwrap_or(&Value::ZERO)
+    }
+
+    /// A uniform register takes the word of the first of `lanes`, for the whole warp.
+    pub fn write(&mut self, reg: Reg, value: &Value, lanes: Lanes) {
+        let (file, index) = slot(reg);
+        let file = &mut self.0[file];
+        if file.len() <= index {
+            file.resize(index + 1, Value::ZERO);
+        }
+        match reg {
+            _ if lanes.is_empty() => {}
+            Reg::Uniform(_) | Reg::UniformPredicate(_) => {
+                file[index] = value.get(lanes.first()).map_or(Value::UNKNOWN, Value::splat);
+            }
+            _ => file[index].merge(value, lanes),
+        }
+    }
+
+    /// How many words that `earlier` knew are no longer so.
+    pub fn departures(&self, earlier: &Registers) -> usize {
+        let count = |(now, then): (&Vec<Value>, &Vec<Value>)| {
+            let at = |file: &[Value], index| *file.get(index).unwrap_or(&Value::ZERO);
+            (0..now.len().max(then.len()))
+                .map(|index| at(now, index).departures(&at(then, index)).count())
+                .sum::<u32>()
+        };
+        self.0.iter().zip(&earlier.0).map(count).sum::<u32>() as usize
+    }
+
+    /// Forgets every word on which the two do not agree.
+    pub fn widen(&mut self, earlier: &Registers) {
+        for (now, then) in self.0.iter_mut().zip(&earlier.0) {
+            now.resize(now.len().max(then.len()), Value::ZERO);
+            for (index, value) in now.iter_mut().enumerate() {
+                let then = then.get(index).unwrap_or(&Value::ZERO);
+                value.unknown |= value.departures(then) | then.unknown;
+            }
+        }
+    }
+}
