@@ -26,12 +26,20 @@ impl Toolkit {
         let (path, wanted) = (folder.path().join("program"), target.virtual_arch);
         let stand_in = self.archs()?.first().filter(|oldest| (50..oldest.number).contains(&wanted.number));
         let mut command = self.nvcc(flags, folder.path())?;
-        match stand_in {
-            Some(oldest) => command
-                .arg(format!("-gencode=arch=compute_{oldest},code=compute_{oldest}"))
-                .arg("--no-compress"),
-            None => command.arg(format!("-gencode=arch=compute_{wanted},code=sm_{}", target.real)),
-        };
+        if let Some(oldest) = stand_in {
+            // Not -D, which the host pass would see too.
+            let (header, number) = (folder.path().join("arch.h"), wanted.number);
+            fs::write(
+                &header,
+                format!(
+                    "#ifdef __CUDA_ARCH__\n#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ {number}0\n#endif\n"
+                ),
+            )?;
+            command.arg(format!("-gencode=arch=compute_{oldest},code=compute_{oldest}"));
+            command.args(["--no-compress", "-include"]).arg(header);
+        } else {
+            command.arg(format!("-gencode=arch=compute_{wanted},code=sm_{}", target.real));
+        }
         // NVIDIA's wheels keep the runtime in `lib`, where their nvcc does not look.
         command.arg("-L").arg(self.bin.join("../lib")).arg("-o").arg(&path);
         add_source(&mut command, source, folder.path())?;
