@@ -99,11 +99,16 @@ impl<'a> Cubin<'a> {
         self.elf.syms.iter().filter_map(|symbol| {
             let section = self.elf.section_headers.get(symbol.st_shndx)?;
             let is_variable = matches!(symbol.st_type(), sym::STT_OBJECT | STT_CUDA_OBJECT);
-            if !is_variable || !self.name(section).starts_with(".nv.global") {
+            let in_bank = (self.name(section) == ".nv.constant3")
+                .then_some((Bank::Numbered(3), symbol.st_value as u32));
+            if !is_variable || !self.name(section).starts_with(".nv.global") && in_bank.is_none() {
                 return None;
             }
             let initial = self.data(symbol.st_shndx, symbol.st_value, symbol.st_size);
-            Some((self.elf.strtab.get_at(symbol.st_name)?.into(), Variable { size: symbol.st_size, initial }))
+            Some((
+                self.elf.strtab.get_at(symbol.st_name)?.into(),
+                Variable { size: symbol.st_size, initial, in_bank },
+            ))
         })
     }
 

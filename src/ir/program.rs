@@ -19,12 +19,14 @@ pub struct Module {
     pub problems: Vec<String>,
 }
 
-/// A `__device__` variable.
+/// A `__device__` or `__constant__` variable.
 #[derive(Clone, Debug, Default)]
 pub struct Variable {
     pub size: u64,
     /// May be shorter than `size`; the rest is zero.
     pub initial: Data,
+    /// Where machine code keeps a `__constant__` variable.
+    pub in_bank: Option<(Bank, u32)>,
 }
 
 /// Initialised bytes, some of which are addresses.

@@ -50,6 +50,13 @@ const MAX_BUFFER_BYTES: u64 = 4 << 30;
 const MAX_INLINE_BYTES: u64 = 64 << 20;
 
 impl Region {
+    pub fn pointer_at(&self, at: u64) -> Option<BufferIndex> {
+        self.patches.iter().find_map(|(offset, patch)| match patch {
+            Patch::Pointer(buffer) if *offset == at => Some(*buffer),
+            _ => None,
+        })
+    }
+
     pub fn bytes(&self, address_of: impl Fn(BufferIndex) -> u64) -> Vec<u8> {
         let size = self.size as usize;
         let mut bytes = match self.pattern.len() {
@@ -71,11 +78,7 @@ impl Region {
 impl Setup {
     /// The buffer that an argument points to; for a struct, the one that its first field does.
     pub fn buffer_of(&self, argument: usize) -> Option<BufferIndex> {
-        let start = *self.offsets.get(argument)?;
-        self.parameters.patches.iter().find_map(|(offset, patch)| match patch {
-            Patch::Pointer(buffer) if *offset == start => Some(*buffer),
-            _ => None,
-        })
+        self.parameters.pointer_at(*self.offsets.get(argument)?)
     }
 }
 

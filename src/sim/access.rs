@@ -55,7 +55,7 @@ impl Executor<'_, '_> {
     }
 
     #[inline]
-    fn locate(&self, access: &Access, generic: u64) -> Result<Location, Stop> {
+    fn locate(&self, access: &Access, generic: u64, is_read: bool) -> Result<Location, Stop> {
         let ((space, address), bytes) = (self.decode(access.space, generic), u64::from(access.width.bytes()));
         let exists = match space {
             Space::Shared => address + bytes <= self.program.shared_bytes,
@@ -65,6 +65,7 @@ impl Executor<'_, '_> {
         let location =
             Location { space, block: if space == Space::Shared { self.warp.id.block } else { 0 }, address };
         if exists && address & (bytes.next_power_of_two() - 1) == 0 {
+            self.program.log(|log| log.access(self.running_pc(), location, bytes as u32, is_read));
             return Ok(location);
         }
         let problem = if exists { "misaligned" } else { "out of bounds" };
@@ -120,7 +121,7 @@ impl Executor<'_, '_> {
         for (index, &output) in outputs.iter().enumerate() {
             let mut value = Value::ZERO;
             for lane in lanes.iter() {
-                let at = self.locate(access, addresses[lane])?;
+                let at = self.locate(access, addresses[lane], true)?;
                 let at = if index == 0 { at } else { at.word(index) };
                 let word = self.read(at, lane, access.width, cached);
                 value.set(lane, word);
@@ -149,7 +150,7 @@ impl Executor<'_, '_> {
         for (index, word) in words.iter().enumerate() {
             let value = self.eval(word, lanes).into_owned();
             for lane in lanes.iter() {
-                let at = self.locate(access, addresses[lane])?;
+                let at = self.locate(access, addresses[lane], false)?;
                 let at = if index == 0 { at } else { at.word(index) };
                 if self.put(at, lane, access.width, value.get(lane)) && access.coherence != Coherence::Plain {
                     self.note_write(at, lane, value.get(lane));
@@ -204,7 +205,7 @@ impl Executor<'_, '_> {
         let mut results = [Value::ZERO; 2];
         for lane in lanes.iter() {
             let (at, operand, compare) =
-                (self.locate(access, addresses[lane])?, wide(&operands, lane), wide(&compares, lane));
+                (self.locate(access, addresses[lane], true)?, wide(&operands, lane), wide(&compares, lane));
             let old = self.modify(at, lane, access.width, |old| match op {
                 AtomicOp::Exchange => operand,
                 _ if !compares.is_empty() && old? != compare? => old,
@@ -230,7 +231,7 @@ impl Executor<'_, '_> {
         let (addresses, inputs) = (self.addresses(access, lanes)?, self.known(input, lanes)?);
         let mut results = [Value::ZERO; 2];
         for lane in lanes.iter() {
-            let at = self.locate(access, addresses[lane])?;
+            let at = self.locate(access, addresses[lane], true)?;
             let result = if let MbarrierOp::Test { .. } = op {
                 self.modify(at, lane, access.width, |state| state)
                     .map(|state| u64::from(((state >> 32) as u32 ^ inputs[lane]) >= PHASE_BIT))

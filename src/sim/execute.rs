@@ -410,6 +410,7 @@ impl Executor<'_, '_> {
     }
 
     fn special(&self, special: Special) -> Value {
+        self.program.log(|log| _ = log.specials.insert(special));
         let (shape, id) = (self.program.shape, self.warp.id);
         match special {
             Special::ThreadId(axis) => Value::from_fn(|lane| {
@@ -429,7 +430,7 @@ impl Executor<'_, '_> {
         }
     }
 
-    fn running_pc(&self) -> Pc {
+    pub fn running_pc(&self) -> Pc {
         self.warp.flow.paths.last().map_or(0, |path| path.pc)
     }
 

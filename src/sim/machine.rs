@@ -6,7 +6,7 @@ use super::memory::Words;
 use super::program::Program;
 use super::record::{Recorder, Site, WarpId};
 use super::value::Registers;
-use super::{Interleaving, Lanes};
+use super::{BlockOrder, Interleaving, Lanes};
 use crate::ir::{BarrierReduction, Reconvergence, WARP_SIZE};
 
 /// Blocks run at once as far as they would on a large card. Each has an L1 cache of its own.
@@ -83,8 +83,13 @@ impl Machine {
         let threads = program.shape.block.count().next_multiple_of(WARP_SIZE as u64);
         let room =
             MULTIPROCESSORS * (THREADS_PER_MULTIPROCESSOR / threads).clamp(1, BLOCKS_PER_MULTIPROCESSOR);
+        let room = if program.block_order == BlockOrder::Together { room } else { 1 };
         while (self.blocks.len() as u64) < room && self.started_blocks < program.shape.grid.count() {
-            self.blocks.push(Block::new(program, self.started_blocks));
+            let number = match program.block_order {
+                BlockOrder::Falling => program.shape.grid.count() - 1 - self.started_blocks,
+                BlockOrder::Together | BlockOrder::Rising => self.started_blocks,
+            };
+            self.blocks.push(Block::new(program, number));
             self.started_blocks += 1;
         }
     }

@@ -12,6 +12,7 @@ mod machine;
 mod memory;
 mod program;
 mod proof;
+mod reads;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ pub use lanes::Lanes;
 use machine::Machine;
 use memory::Words;
 use program::Program;
+pub use reads::{Reads, Source};
 use record::Recorder;
 pub use record::{Step, WarpId};
 pub use witness::*;
@@ -76,6 +78,14 @@ pub enum Interleaving {
     Coarse,
 }
 
+/// Whether blocks run at once, as on a card, or one after another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlockOrder {
+    Together,
+    Rising,
+    Falling,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// `None` is [`BranchOrder::native`].
@@ -87,6 +97,9 @@ pub struct Options {
     pub budget: u64,
     /// How many of the first steps to keep in [`Run::steps`].
     pub traced_steps: usize,
+    /// Whether to fill [`Run::reads`].
+    pub logs_reads: bool,
+    pub block_order: BlockOrder,
 }
 
 impl Default for Options {
@@ -97,6 +110,8 @@ impl Default for Options {
             seed: 0,
             budget: 50_000_000,
             traced_steps: 0,
+            logs_reads: false,
+            block_order: BlockOrder::Together,
         }
     }
 }
@@ -117,6 +132,7 @@ pub struct Run<'a> {
     pub instructions: u64,
     pub branch_order: BranchOrder,
     pub steps: Vec<Step<'a>>,
+    pub reads: Reads,
     program: Program<'a>,
     global: Words,
     reached: Vec<bool>,
@@ -136,6 +152,11 @@ impl Run<'_> {
     pub fn buffer(&self, buffer: BufferIndex) -> Option<Vec<u8>> {
         let region = &self.program.regions[buffer.0];
         self.global.bytes(region.start, region.size)
+    }
+
+    /// For each instruction of the module, in an order of the simulator's own, whether it ran.
+    pub fn coverage(&self) -> &[bool] {
+        &self.reached
     }
 
     /// Whether any lane executed an instruction of the named function.
@@ -176,7 +197,9 @@ pub fn run<'a>(
     options: Options,
 ) -> Run<'a> {
     let branch_order = options.branch_order.unwrap_or_else(|| BranchOrder::native(module, kernel));
-    let (program, global) = Program::load(module, kernel, shape, setup, branch_order);
+    let (mut program, global) = Program::load(module, kernel, shape, setup, branch_order);
+    (program.block_order, program.read_log) =
+        (options.block_order, options.logs_reads.then(Default::default));
     let mut recorder = Recorder::new(&program, options.traced_steps);
     let mut machine = Machine::new(&program, global, options.seed);
     let ending = drive(&program, &mut machine, &mut recorder, options).unwrap_or_else(|halt| {
@@ -188,7 +211,9 @@ pub fn run<'a>(
         }
     });
     let Recorder { instructions, steps, reached, .. } = recorder;
-    Run { ending, instructions, branch_order, steps, program, global: machine.global, reached }
+    let log = program.read_log.take().unwrap_or_default().into_inner();
+    let reads = log.resolve(module, |address| program.source_of(address));
+    Run { ending, instructions, branch_order, steps, reads, program, global: machine.global, reached }
 }
 
 fn drive<'a>(

@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::BranchOrder;
 use super::memory::Words;
+use super::reads::{ReadLog, Source};
+use super::{BlockOrder, BranchOrder};
 use crate::ir::{Bank, Data, Function, Instruction, Module, Reconvergence};
 use crate::launch::{BufferIndex, Setup, Shape};
 
@@ -28,6 +29,7 @@ const RESERVED_SHARED_BYTES: u64 = 1 << 10;
 /// A buffer or a variable.
 pub struct Region {
     pub name: String,
+    pub source: Source,
     pub start: u64,
     pub size: u64,
 }
@@ -45,6 +47,8 @@ pub struct Program<'a> {
     pub kernel: &'a Function,
     pub shape: Shape,
     pub branch_order: BranchOrder,
+    pub block_order: BlockOrder,
+    pub read_log: Option<RefCell<ReadLog>>,
     /// The kernel comes first.
     pub code: Vec<Located<'a>>,
     /// The launch's buffers and then the variables, by rising address.
@@ -75,6 +79,8 @@ impl<'a> Program<'a> {
             kernel,
             shape,
             branch_order,
+            block_order: BlockOrder::Together,
+            read_log: None,
             code: Vec::new(),
             regions: Vec::new(),
             shared_bytes: static_shared.map_or(MAX_SHARED_BYTES, |bytes| {
@@ -105,14 +111,18 @@ impl<'a> Program<'a> {
                 .find(|&argument| setup.buffer_of(argument) == Some(BufferIndex(index)));
             (
                 argument.map_or(format!("buffer {index}"), |argument| format!("argument {argument}")),
+                Source::Buffer(BufferIndex(index)),
                 buffer.size,
             )
         });
         let mut start = FIRST_REGION;
-        for (name, size) in
-            buffers.chain(module.variables.iter().map(|(name, variable)| (name.to_string(), variable.size)))
-        {
-            self.regions.push(Region { name, start, size });
+        for (name, source, size) in buffers.chain(
+            module
+                .variables
+                .iter()
+                .map(|(name, variable)| (name.to_string(), Source::Variable(name.clone()), variable.size)),
+        ) {
+            self.regions.push(Region { name, source, start, size });
             // The gap makes an overrun a fault instead of a write to the next buffer.
             start = start.saturating_add(size.min(1 << 40)).next_multiple_of(WINDOW_BYTES) + WINDOW_BYTES;
         }
@@ -126,12 +136,14 @@ impl<'a> Program<'a> {
         for (buffer, region) in setup.buffers.iter().zip(&self.regions) {
             global.fill(region.start, &buffer.bytes(address_of));
         }
+        let mut constants = Vec::new();
         for (name, variable) in &module.variables {
             let mut bytes = self.relocate(&variable.initial);
             for (_, preset) in setup.variables.iter().filter(|(symbol, _)| **symbol == **name) {
                 overwrite(&mut bytes, 0, &preset.bytes(address_of));
             }
             global.fill(self.symbol(name), &bytes);
+            constants.extend(variable.in_bank.map(|place| (place, bytes)));
         }
         let banks = module
             .banks
@@ -141,6 +153,9 @@ impl<'a> Program<'a> {
         let mut parameters = setup.parameters.bytes(address_of);
         parameters.resize(parameters.len().next_multiple_of(8), 0);
         self.banks = banks.chain([(Bank::Parameters, parameters)]).collect();
+        for ((bank, offset), bytes) in constants {
+            overwrite(self.banks.entry(bank).or_default(), offset as usize, &bytes);
+        }
         global
     }
 
@@ -183,6 +198,7 @@ impl<'a> Program<'a> {
 
     /// The word at `offset` of a bank, as the function that holds `pc` sees it.
     pub fn constant(&self, pc: Pc, bank: Bank, offset: u32) -> Option<u32> {
+        self.log(|log| log.constant(pc, bank, offset));
         let function = self.code[pc as usize].function;
         let own = function.attributes.banks.get(&bank).filter(|_| !std::ptr::eq(function, self.kernel));
         match own.map(|data| &data.bytes).or_else(|| self.banks.get(&bank)) {
@@ -200,6 +216,18 @@ impl<'a> Program<'a> {
             }
             None => None,
         }
+    }
+
+    #[inline]
+    pub fn log(&self, note: impl FnOnce(&mut ReadLog)) {
+        if let Some(log) = &self.read_log {
+            note(&mut log.borrow_mut());
+        }
+    }
+
+    /// The buffer or variable that holds a global address, and the offset in it.
+    pub fn source_of(&self, address: u64) -> Option<(Source, u64)> {
+        self.region_before(address).map(|region| (region.source.clone(), address - region.start))
     }
 
     /// The last region that starts at or before `address`.

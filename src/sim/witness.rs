@@ -11,8 +11,8 @@ use super::flow::{Path, Wait};
 use super::machine::{Block, Halt, Machine, Warp};
 use super::program::Program;
 use super::record::{Cycle, Event, Location, Poll, Recorder, Site};
-use super::{Lanes, WarpId};
-use crate::ir::{AtomicOp, Op, SourceLine};
+use super::{Lanes, Source, WarpId};
+use crate::ir::{AtomicOp, Op, SourceLine, Space};
 
 const TRACE_EVENTS: usize = 12;
 
@@ -79,6 +79,8 @@ pub enum State {
 #[derive(Debug)]
 pub struct Word {
     pub location: String,
+    /// For a word of global memory: what holds it, and at which offset.
+    pub source: Option<(Source, u64)>,
     pub value: u32,
     /// What the lanes get instead, from a stale cache line.
     pub stale_value: Option<u32>,
@@ -240,6 +242,7 @@ fn word(program: &Program, recorder: &Recorder, location: Location, poll: &Poll)
     };
     Some(Word {
         location: location.describe(program),
+        source: program.source_of(location.address).filter(|_| location.space == Space::Global),
         value: poll.held?,
         stale_value: poll.seen.filter(|_| poll.seen != poll.held),
         writer: writer.map(|site| Place::new(program, site)),

@@ -41,6 +41,7 @@ pub fn run(
         seed: choices.seed.unwrap_or_default(),
         budget: (arguments.timeout.unwrap_or(KERNEL_TIMEOUT).as_secs_f64() * INSTRUCTIONS_PER_SECOND) as u64,
         traced_steps: 0,
+        ..sim::Options::default()
     };
     let started = std::time::Instant::now();
     let run = sim::run(subject.module(), subject.kernel(), launch.shape, &setup, options);

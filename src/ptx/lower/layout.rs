@@ -152,7 +152,10 @@ pub fn variables(file: &File) -> BTreeMap<Arc<str>, Variable> {
     (file.variables.iter().chain(nested))
         .filter(|variable| matches!(variable.space, StateSpace::Global | StateSpace::Constant))
         .map(|variable| {
-            (variable.name.into(), Variable { size: variable.size, initial: initial_data(variable) })
+            (
+                variable.name.into(),
+                Variable { size: variable.size, initial: initial_data(variable), in_bank: None },
+            )
         })
         .collect()
 }

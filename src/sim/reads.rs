@@ -1,0 +1,82 @@
+//! What a run took from its launch, from which the search for a launch learns each word's role.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::program::Pc;
+use super::record::Location;
+use crate::ir::{Bank, Module, Space, Special};
+use crate::launch::BufferIndex;
+
+/// An instruction that reads more words than this is remembered by its first ones.
+const WORDS_PER_INSTRUCTION: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Source {
+    Parameters,
+    Buffer(BufferIndex),
+    Variable(Arc<str>),
+}
+
+#[derive(Debug, Default)]
+pub struct Reads {
+    /// For each instruction, latest first, the words that it read with their byte offsets.
+    pub words: Vec<Vec<(Source, u64)>>,
+    pub specials: FxHashSet<Special>,
+    /// Where the highest access to shared memory ended.
+    pub shared_end: u64,
+}
+
+/// A constant bank, or global memory.
+type Address = (Option<Bank>, u64);
+
+#[derive(Default)]
+pub struct ReadLog {
+    /// By instruction and word of its result: when it last ran, and what it has read.
+    words: FxHashMap<(Pc, u32), (u64, Vec<Address>)>,
+    time: u64,
+    pub specials: FxHashSet<Special>,
+    shared_end: u64,
+}
+
+impl ReadLog {
+    pub fn constant(&mut self, pc: Pc, bank: Bank, offset: u32) {
+        self.add((pc, offset), (Some(bank), u64::from(offset & !3)));
+    }
+
+    pub fn access(&mut self, pc: Pc, at: Location, bytes: u32, is_read: bool) {
+        match at.space {
+            Space::Shared => self.shared_end = self.shared_end.max(at.address + u64::from(bytes)),
+            Space::Global if is_read => (0..bytes.div_ceil(4))
+                .for_each(|word| self.add((pc, word), (None, at.word(word as usize).address))),
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, key: (Pc, u32), address: Address) {
+        self.time += 1;
+        let (time, addresses) = self.words.entry(key).or_default();
+        *time = self.time;
+        if addresses.len() < WORDS_PER_INSTRUCTION && !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+
+    /// `in_memory` names a global address.
+    pub fn resolve(self, module: &Module, in_memory: impl Fn(u64) -> Option<(Source, u64)>) -> Reads {
+        let resolve = |(bank, offset): Address| match bank {
+            None => in_memory(offset),
+            Some(Bank::Parameters) => Some((Source::Parameters, offset)),
+            Some(bank) => module.variables.iter().find_map(|(name, variable)| {
+                let (_, start) = variable.in_bank.filter(|place| place.0 == bank)?;
+                let offset = offset.checked_sub(start.into()).filter(|&offset| offset < variable.size)?;
+                Some((Source::Variable(name.clone()), offset))
+            }),
+        };
+        let mut log: Vec<_> = self.words.into_values().collect();
+        log.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
+        let words = log.into_iter().map(|(_, addresses)| addresses.into_iter().filter_map(resolve).collect());
+        Reads { words: words.collect(), specials: self.specials, shared_end: self.shared_end }
+    }
+}
