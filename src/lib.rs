@@ -17,6 +17,7 @@ mod report;
 mod rules;
 mod sass;
 mod sim;
+mod suggest;
 mod toolkit;
 
 pub use cli::main;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::memo::Memoized;
 use super::{deleted, unused};
 use crate::input::{Builder, Content, Image, Input, InputError, Recipe};
 use crate::ir::{Function, Target};
@@ -19,6 +20,16 @@ pub struct Examined {
     pub notes: Vec<String>,
     /// The source and all its headers.
     pub dependencies: BTreeSet<PathBuf>,
+    /// A tool failed on part of it, which it may not do next time.
+    pub had_failure: bool,
+}
+
+impl Memoized for Examined {
+    const KIND: &str = "findings";
+
+    fn files(&self) -> Option<&BTreeSet<PathBuf>> {
+        (!self.had_failure).then_some(&self.dependencies)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,24 +43,30 @@ pub struct ExaminedImage {
 
 pub fn examine(builder: Builder, input: &Input, recipe: &Recipe) -> Result<Examined, InputError> {
     let mut examined = Examined::default();
-    let is_selected = |function: &Function| builder.kernels.selects(&function.name);
     for image in builder.build(input, recipe)? {
+        let inlined = unused::Inlined::in_kernels_of(&image.module);
+        let wanted =
+            |function: &Function| builder.kernels.selects(&function.name) && !inlined.holds(function);
         let deleted = deleted::deleted_waits(builder, input, &image).unwrap_or_else(|error| {
-            examined
-                .problems
-                .push(format!("cannot tell whether the compiler deleted a wait, since with -G {error}"));
+            examined.fail(format!("cannot tell whether the compiler deleted a wait, since with -G {error}"));
             Vec::new()
         });
-        examined.add(&image, &is_selected, deleted);
+        examined.add(&image, &wanted, deleted);
         if matches!(input.content, Content::Source { .. }) {
             examined.add_unused(builder, input, &image);
         }
+        examined.had_failure |= image.cubin.is_none() && recipe.target().is_some();
         examined.dependencies.extend(image.dependencies);
     }
     Ok(examined)
 }
 
 impl Examined {
+    pub fn fail(&mut self, problem: String) {
+        self.problems.push(problem);
+        self.had_failure = true;
+    }
+
     fn add(
         &mut self,
         image: &Image,
@@ -67,9 +84,7 @@ impl Examined {
         let unused = match unused::find(builder, input, image) {
             Ok(unused) => unused,
             Err(error) => {
-                return self
-                    .problems
-                    .push(format!("its unused device functions were not checked, since {error}"));
+                return self.fail(format!("its unused device functions were not checked, since {error}"));
             }
         };
         if let Some((kept, definitions)) = &unused.kept {

@@ -75,6 +75,11 @@ impl<'a> Fault<'a> {
         self.lead().finding.severity
     }
 
+    /// The same in each run, however lines move and whichever toolkit is used.
+    pub fn fingerprint(&self) -> String {
+        self.sightings.iter().map(|(_, found)| &found.identity).min().expect("a fault was seen").fingerprint()
+    }
+
     pub fn kernels(&self) -> BTreeSet<String> {
         self.sightings.iter().map(|(_, found)| demangle(&found.finding.kernel)).collect()
     }

@@ -1,41 +1,46 @@
 //! From paths to findings: inputs and their targets are checked in parallel.
 
+mod baseline;
 mod deleted;
 mod examine;
 mod fault;
+mod gather;
 mod lines;
+mod memo;
 mod outcome;
 mod place;
+pub mod suppress;
 mod unused;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use crate::input::{self, Builder, Input, InputError, KernelFilter, Plan, Recipe, paths};
-use crate::ir::Target;
-use crate::toolkit::{Flags, ToolError, Toolkit};
-use examine::{Examined, ExaminedImage, examine};
+use crate::input::{self, Builder, Content, Input, InputError, KernelFilter, Plan, Recipe, paths};
+use crate::toolkit::{Flags, Toolkit};
+pub use baseline::{Baseline, Identity, identify};
+use examine::{Examined, examine};
 pub use fault::{Fault, faults};
+pub use memo::Memo;
+use memo::Memoized;
 pub use outcome::*;
 
-const ABOUT_DEFAULT_TARGETS: &str =
-    "This was found on a default target. Name those that you ship with --arch, such as `--arch sm_80,sm_90`.";
-
 /// A file, and how to build it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct Unit {
     /// As the user gave it.
     pub path: PathBuf,
+    /// With the targets.
     pub flags: Flags,
-    /// None stands for the defaults.
-    pub targets: Vec<Target>,
 }
 
 impl Unit {
+    pub fn bare(path: &Path) -> Unit {
+        Unit { path: path.to_owned(), flags: Flags::default() }
+    }
+
     pub fn name(&self) -> String {
         self.path.display().to_string()
     }
@@ -50,6 +55,7 @@ pub trait Progress: Sync {
 pub struct Checker<'a> {
     pub toolkit: Option<&'a Toolkit>,
     pub kernels: &'a KernelFilter,
+    pub memo: Option<Memo>,
     pub progress: &'a dyn Progress,
 }
 
@@ -75,105 +81,72 @@ impl Checker<'_> {
         pairs.map(|(report, unit)| report.unwrap_or_else(|| check_header(unit))).collect()
     }
 
+    /// The user's own files that a source reads, on any of its targets; `None` if the compiler cannot say.
+    pub fn dependencies(&self, unit: &Unit) -> Option<BTreeSet<PathBuf>> {
+        let (input, plan) = self.open(unit).ok()?;
+        let mut files = BTreeSet::new();
+        for recipe in plan.recipes.iter().filter(|_| matches!(input.content, Content::Source { .. })) {
+            let (toolkit, arch) = (self.toolkit?, recipe.target()?.virtual_arch);
+            let list = || Ok(BTreeSet::from_iter(toolkit.dependencies(input.source(), arch, &unit.flags)?));
+            files.extend(paths::users_own(&self.recall(unit, &input, recipe, list).ok()?));
+        }
+        Some(files)
+    }
+
+    fn open(&self, unit: &Unit) -> Result<(Input, Plan), InputError> {
+        let input = Input::open(&unit.path)?;
+        let plan = input.plan(&unit.flags.targets(self.toolkit)?, self.toolkit)?;
+        Ok((input, plan))
+    }
+
     fn check_unit(&self, unit: &Unit) -> InputReport {
-        let planned =
-            Input::open(&unit.path).and_then(|input| Ok((input.plan(&unit.targets, self.toolkit)?, input)));
-        let (plan, input) = match planned {
-            Ok(planned) => planned,
+        let (input, plan) = match self.open(unit) {
+            Ok(opened) => opened,
             Err(error) => return InputReport::failed(unit.clone(), error.to_string()),
         };
         self.progress.planned(plan.recipes.len());
-        let results =
-            plan.recipes.par_iter().with_max_len(1).map(|recipe| self.check_recipe(unit, &input, recipe));
-        let results = results.collect();
-        gather(unit, &input, plan, results)
+        let results = plan
+            .recipes
+            .par_iter()
+            .with_max_len(1)
+            .map(|recipe| self.check_recipe(unit, &input, recipe))
+            .collect();
+        gather::gather(unit, &input, plan, results)
     }
 
     fn check_recipe(&self, unit: &Unit, input: &Input, recipe: &Recipe) -> Result<Examined, InputError> {
-        let builder = Builder { toolkit: self.toolkit, flags: &unit.flags, kernels: self.kernels };
+        let work = || self.recall(unit, input, recipe, || examine(self.builder(unit), input, recipe));
         // A bug that one image runs into must not cost the results of all the others.
-        let result = catch_unwind(AssertUnwindSafe(|| examine(builder, input, recipe)));
+        let result = catch_unwind(AssertUnwindSafe(work));
         self.progress.finished(unit);
         result.unwrap_or_else(|_| {
             let problem = "warplock ran into a bug of its own on this code; please report it".to_owned();
             Ok(Examined { problems: vec![problem], ..Examined::default() })
         })
     }
+
+    fn recall<T: Memoized>(
+        &self,
+        unit: &Unit,
+        input: &Input,
+        recipe: &Recipe,
+        work: impl FnOnce() -> Result<T, InputError>,
+    ) -> Result<T, InputError> {
+        match &self.memo {
+            Some(memo) => memo.recall(self.builder(unit), input, recipe, work),
+            None => work(),
+        }
+    }
+
+    fn builder<'a>(&'a self, unit: &'a Unit) -> Builder<'a> {
+        Builder { toolkit: self.toolkit, flags: &unit.flags, kernels: self.kernels }
+    }
 }
 
-/// Puts the results of an input's recipes together.
-fn gather(unit: &Unit, input: &Input, plan: Plan, results: Vec<Result<Examined, InputError>>) -> InputReport {
-    let mut report =
-        InputReport { problems: plan.problems, notes: plan.notes, ..InputReport::empty(unit.clone()) };
-    let any_built = results.iter().any(Result::is_ok);
-    let mut failures: BTreeMap<String, BTreeSet<Target>> = BTreeMap::new();
-    for (recipe, result) in plan.recipes.iter().zip(results) {
-        match (result, recipe.target()) {
-            (Ok(examined), _) => report.absorb(examined, input),
-            (Err(InputError::Tool(ToolError::Failed { output, .. })), Some(target))
-                if plan.is_default && any_built =>
-            {
-                let cause = output.lines().find(|line| line.contains("error")).unwrap_or(&output).trim();
-                report.notes.push(format!(
-                    "skipped the default target {target}, for which it does not build: {cause}"
-                ));
-            }
-            (Err(error), target) => failures.entry(error.to_string()).or_default().extend(target),
-        }
-    }
-    for (message, targets) in failures {
-        let names: Vec<_> = targets.iter().map(Target::to_string).collect();
-        report.problems.push(if names.is_empty() {
-            message
-        } else {
-            format!("for {}: {message}", names.join(", "))
-        });
-    }
-    report.tidy();
-    if plan.is_default {
-        report
-            .findings
-            .iter_mut()
-            .for_each(|found| found.finding.help += &format!("\n{ABOUT_DEFAULT_TARGETS}"));
-    }
-    if !report.problems.is_empty() {
-        report.status = if any_built { InputStatus::Partial } else { InputStatus::Failed };
-    }
-    report
-}
+impl Memoized for BTreeSet<PathBuf> {
+    const KIND: &'static str = "dependencies";
 
-impl InputReport {
-    fn absorb(&mut self, examined: Examined, input: &Input) {
-        for ExaminedImage { target, has_cubin, checked, findings } in examined.images {
-            self.checked.entry(target).or_default().extend(checked);
-            self.findings.extend(findings.into_iter().map(|mut finding| {
-                let is_in_assembly = place::locate(&mut finding, input, has_cubin);
-                Reported { finding, target, is_in_assembly, confirmation: None }
-            }));
-        }
-        self.problems.extend(examined.problems);
-        self.notes.extend(examined.notes);
-        let own = examined.dependencies.iter().filter(|path| !paths::is_system_header(path));
-        self.dependencies.extend(own.map(|path| paths::resolve(path)));
-    }
-
-    /// Says each thing once, in a fixed order. Of the unrolled copies of a fault, the gravest stays.
-    fn tidy(&mut self) {
-        for messages in [&mut self.problems, &mut self.notes] {
-            let mut seen = BTreeSet::new();
-            messages.retain(|message| seen.insert(message.clone()));
-        }
-        let identity = |found: &Reported| {
-            let address = found.place().is_none().then_some(found.primary().address);
-            (
-                found.primary().source.clone(),
-                found.finding.kernel.clone(),
-                found.finding.rule,
-                found.target,
-                address,
-            )
-        };
-        self.findings.sort_by_cached_key(|found| (identity(found), Reverse(found.finding.severity)));
-        self.findings.dedup_by_key(|found| identity(found));
+    fn files(&self) -> Option<&BTreeSet<PathBuf>> {
+        Some(self)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::Unit;
+use super::{Identity, Unit};
 use crate::ir::{SourceLine, Target};
 use crate::rules::{Finding, Label};
 
@@ -30,6 +30,8 @@ pub struct InputReport {
     pub checked: BTreeMap<Option<Target>, BTreeSet<Arc<str>>>,
     /// One for each rule, kernel, place and target.
     pub findings: Vec<Reported>,
+    /// The findings that a comment or the baseline took out.
+    pub accepted: BTreeSet<Identity>,
     /// The user's own files that it was built from.
     pub dependencies: BTreeSet<PathBuf>,
 }
@@ -43,12 +45,19 @@ impl InputReport {
             notes: Vec::new(),
             checked: BTreeMap::new(),
             findings: Vec::new(),
+            accepted: BTreeSet::new(),
             dependencies: BTreeSet::new(),
         }
     }
 
     pub fn failed(unit: Unit, problem: String) -> InputReport {
         InputReport { status: InputStatus::Failed, problems: vec![problem], ..InputReport::empty(unit) }
+    }
+
+    /// Takes out the findings that the project has decided to live with.
+    pub fn accept(&mut self, mut is_accepted: impl FnMut(&Reported) -> bool) {
+        self.accepted
+            .extend(self.findings.extract_if(.., |found| is_accepted(found)).map(|found| found.identity));
     }
 
     /// How many different functions were checked.
@@ -65,6 +74,8 @@ pub struct Reported {
     pub target: Option<Target>,
     /// Its labels point at the lines of a listing or of PTX, not at source.
     pub is_in_assembly: bool,
+    /// Filled in by [`super::identify`].
+    pub identity: Identity,
     pub confirmation: Option<Confirmation>,
 }
 

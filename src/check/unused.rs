@@ -2,9 +2,11 @@
 //!
 //! In a program it can never run. In a header or a file without kernels it is the whole point.
 
+use rustc_hash::FxHashSet;
+
 use super::lines::Lines;
 use crate::input::{self, Builder, Definition, Image, Input, InputError, paths};
-use crate::ir::{Function, FunctionKind};
+use crate::ir::{Function, FunctionKind, Module, SourceLine};
 use crate::toolkit::Source;
 
 #[derive(Default)]
@@ -70,12 +72,35 @@ pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, In
 
 /// Whether `function` is the code of one of `definitions`.
 pub fn is_among(function: &Function, definitions: &[Definition]) -> bool {
-    let mut outermost =
-        function.instructions.iter().filter_map(|instruction| instruction.source.as_ref()?.last());
-    outermost.next().is_some_and(|place| {
+    own_lines(function).next().is_some_and(|place| {
         let file = paths::resolve((*place.file).as_ref());
         definitions
             .iter()
             .any(|definition| *definition.file == file && definition.lines.contains(&place.line))
     })
+}
+
+/// The lines of a function's own body that have code.
+fn own_lines(function: &Function) -> impl Iterator<Item = &SourceLine> {
+    function.instructions.iter().filter_map(|instruction| instruction.source.as_ref()?.last())
+}
+
+/// Separate compilation also emits the functions that kernels have inlined. Only the inlined copy knows
+/// which threads call it, so the other is not judged.
+pub struct Inlined<'a>(FxHashSet<&'a SourceLine>);
+
+impl<'a> Inlined<'a> {
+    pub fn in_kernels_of(module: &'a Module) -> Inlined<'a> {
+        let has_others = module.functions.iter().any(|function| function.kind == FunctionKind::Device);
+        let kernels =
+            module.functions.iter().filter(|function| has_others && function.kind == FunctionKind::Kernel);
+        let chains = kernels
+            .flat_map(|kernel| &kernel.instructions)
+            .filter_map(|instruction| instruction.source.as_ref());
+        Inlined(chains.flat_map(|chain| chain.iter().rev().skip(1)).collect())
+    }
+
+    pub fn holds(&self, function: &Function) -> bool {
+        function.kind == FunctionKind::Device && own_lines(function).any(|place| self.0.contains(place))
+    }
 }

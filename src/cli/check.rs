@@ -6,17 +6,20 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
-use super::{Outcome, Status, ToolkitOptions, print, progress, tell};
-use crate::check::{Checker, InputReport, InputStatus, Unit};
-use crate::input::{self, KernelFilter};
+use super::config::Configs;
+use super::select::{Project, Selection, Shard};
+use super::{Outcome, Status, ToolkitOptions, git, print, progress, tell};
+use crate::check::suppress::{self, Coverage};
+use crate::check::{self, Baseline, Checker, InputReport, InputStatus, Memo};
+use crate::input::{KernelFilter, paths};
 use crate::ir::Target;
-use crate::report::{self, Format, Style, printable};
+use crate::report::{self, Format, Style, counted};
 use crate::rules::Severity;
-use crate::toolkit::Flags;
+use crate::toolkit::{Cache, Flags};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Files and folders to check [default: .]
+    /// Files and folders to check [default: what the compile database builds, or else .]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Targets, such as sm_80,sm_90 or compute_60:sm_90 [default: sm_90, and one with pre-Volta scheduling]
@@ -25,6 +28,7 @@ pub struct Arguments {
     /// Check only kernels with this name; * and ? are wildcards
     #[arg(long, value_name = "NAME")]
     kernel: Vec<String>,
+    /// How to report
     #[arg(long, value_enum, default_value = "human")]
     format: Format,
     /// The least severity that gives exit status 1
@@ -33,6 +37,27 @@ pub struct Arguments {
     /// Show notes too: code that is sound here, but only just
     #[arg(long)]
     notes: bool,
+    /// The folder with compile_commands.json [default: looked for in the usual places]
+    #[arg(short = 'p', long, value_name = "BUILD_DIR", help_heading = "Project")]
+    build_dir: Option<PathBuf>,
+    /// The configuration [default: the nearest warplock.toml]
+    #[arg(long, value_name = "FILE", help_heading = "Project")]
+    config: Option<PathBuf>,
+    /// Report only findings that are not in this baseline
+    #[arg(long, value_name = "FILE", help_heading = "Project")]
+    baseline: Option<PathBuf>,
+    /// Accept the present findings, by writing them to a baseline
+    #[arg(long, value_name = "FILE", help_heading = "Project", conflicts_with_all = ["baseline", "changed_since", "shard", "kernel"])]
+    write_baseline: Option<PathBuf>,
+    /// Check only what the changes since this git revision can affect
+    #[arg(long, value_name = "REV", help_heading = "Project")]
+    changed_since: Option<String>,
+    /// Check only the I-th of N parts, counted from 1
+    #[arg(long, value_name = "I/N", help_heading = "Project")]
+    shard: Option<Shard>,
+    /// Neither read nor write cached results
+    #[arg(long, help_heading = "Project")]
+    no_cache: bool,
     /// Passed on to nvcc, such as -I, -D or -G
     #[arg(last = true, value_name = "NVCC_FLAGS")]
     flags: Vec<String>,
@@ -58,34 +83,114 @@ impl FailOn {
 }
 
 pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
-    let toolkit = toolkit.find()?;
-    let flags = Flags::parse(&arguments.flags, Path::new(""))?;
-    let targets = if arguments.arch.is_empty() { flags.targets.clone() } else { arguments.arch.clone() };
-    let unit = |path| Unit { path, flags: flags.clone(), targets: targets.clone() };
-    let (mut units, mut failed) = (Vec::new(), Vec::new());
-    for path in if arguments.paths.is_empty() { vec![PathBuf::from(".")] } else { arguments.paths.clone() } {
-        let (files, errors) =
-            if path.is_dir() { input::walk(&path) } else { (vec![path.clone()], Vec::new()) };
-        units.extend(files.into_iter().map(unit));
-        failed.extend(errors.into_iter().map(|error| InputReport::failed(unit(path.clone()), error)));
-    }
-    let kernels = KernelFilter(arguments.kernel.clone());
-    let mut inputs =
-        Checker { toolkit: toolkit.as_ref(), kernels: &kernels, progress: &progress::bar() }.check(units);
-    inputs.extend(failed);
+    let mut flags = Flags::parse(&arguments.flags, Path::new(""))?;
+    flags.aim_at(&arguments.arch);
+    let anchor = arguments.paths.first().map_or(Path::new("."), PathBuf::as_path);
+    let configs = Configs::new(arguments.config.clone());
+    let mut project = Project::around(anchor, arguments.build_dir.as_deref(), configs, flags)?;
+    let root = project.root.clone().unwrap_or_else(|| paths::resolve(Path::new(".")));
+    let baseline = arguments.baseline.clone().or(project.configs.of(anchor)?.baseline.clone());
+    let baseline = baseline
+        .filter(|_| arguments.write_baseline.is_none())
+        .map(|path| Baseline::read(&path))
+        .transpose()?;
+    let toolkit =
+        toolkit.find_or(project.database.as_ref().and_then(|database| database.compiler.as_deref()))?;
+
+    let mut inputs = {
+        let memo =
+            Cache::open().filter(|_| !arguments.no_cache).map(|cache| Memo::new(cache, toolkit.as_ref()));
+        let kernels = &KernelFilter(arguments.kernel.clone());
+        let checker = Checker { toolkit: toolkit.as_ref(), kernels, memo, progress: &progress::bar() };
+        let selection = select(arguments, &mut project, &root, &checker)?;
+        checker.check(selection.units).into_iter().chain(selection.refused).collect::<Vec<_>>()
+    };
     inputs.iter().for_each(tell_messages);
-    print(&report::render(&inputs, arguments.format, style(arguments)))?;
-    Ok(status(&inputs, arguments.fail_on))
+    check::identify(&mut inputs, &root);
+    for remark in suppress::apply(&mut inputs, coverage(arguments, &root)) {
+        tell(&format!("warning: {remark}"));
+    }
+    for input in &mut inputs {
+        project.configs.of(&input.unit.path)?.adjust(input);
+    }
+    let written = arguments
+        .write_baseline
+        .as_deref()
+        .and_then(|path| write_baseline(&inputs, path).transpose())
+        .transpose()?;
+    if let Some(baseline) = baseline.or(written) {
+        inputs.iter_mut().for_each(|input| input.accept(|found| baseline.holds(found)));
+    }
+    print(&report::render(&inputs, arguments.format, style(arguments, &root)))?;
+    status(&inputs, arguments)
+}
+
+fn select(
+    arguments: &Arguments,
+    project: &mut Project,
+    root: &Path,
+    checker: &Checker,
+) -> Outcome<Selection> {
+    let mut given = arguments.paths.clone();
+    if given.is_empty() {
+        given = project.built_files(arguments.build_dir.is_none().then_some(Path::new(".")));
+    }
+    if given.is_empty() {
+        given.push(".".into());
+    }
+    let mut selection = project.select(&given)?;
+    if selection.units.is_empty() && selection.refused.is_empty() && given.iter().all(|path| path.is_dir()) {
+        return Err(format!(
+            "found no CUDA code in {}",
+            report::listed(given.iter().map(|path| path.display()), 3)
+        )
+        .into());
+    }
+    if given.iter().any(|path| !path.is_dir()) {
+        project.add_includers(&mut selection, checker)?;
+    }
+    if let Some(revision) = &arguments.changed_since {
+        selection.keep_affected(&git::changed_since(revision, root)?, checker);
+    }
+    if let Some(shard) = arguments.shard {
+        selection.keep_shard(shard, checker);
+    }
+    Ok(selection)
+}
+
+fn coverage(arguments: &Arguments, root: &Path) -> Coverage {
+    let is_root = |path: &Path| paths::resolve(path) == root;
+    let names_root = arguments.paths.iter().any(|path| is_root(path))
+        || arguments.paths.is_empty() && is_root(Path::new("."));
+    if !arguments.kernel.is_empty() {
+        Coverage::SomeKernels
+    } else if names_root && arguments.changed_since.is_none() && arguments.shard.is_none() {
+        Coverage::WholeProject
+    } else {
+        Coverage::WholeFiles
+    }
+}
+
+/// Leaves the file alone if an input failed, since the findings that it holds for that one would be lost.
+fn write_baseline(inputs: &[InputReport], path: &Path) -> Outcome<Option<Baseline>> {
+    if inputs.iter().any(|input| input.status == InputStatus::Failed) {
+        tell(&format!("error: {} was not written, since not every input could be checked", path.display()));
+        return Ok(None);
+    }
+    let baseline = Baseline::of(inputs);
+    baseline.write(path).map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
+    tell(&format!("Wrote {} to {}", counted(baseline.size(), "finding"), path.display()));
+    Ok(Some(baseline))
 }
 
 fn tell_messages(input: &InputReport) {
     let problems = input.problems.iter().map(|problem| ("error", problem));
     for (level, message) in problems.chain(input.notes.iter().map(|note| ("note", note))) {
-        tell(&printable(&format!("{level}: {}: {message}", input.unit.name())));
+        tell(&format!("{level}: {}: {message}", input.unit.name()));
     }
 }
 
-fn style(arguments: &Arguments) -> Style {
+fn style<'a>(arguments: &Arguments, root: &'a Path) -> Style<'a> {
     let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
     let shows_notes = arguments.notes || arguments.fail_on == FailOn::Note;
     Style {
@@ -93,16 +198,22 @@ fn style(arguments: &Arguments) -> Style {
         width: terminal_size::terminal_size_of(io::stdout())
             .map_or(100, |(width, _)| width.0.clamp(40, 120).into()),
         shown_from: if shows_notes { Severity::Note } else { Severity::Warning },
+        root,
     }
 }
 
-fn status(inputs: &[InputReport], fail_on: FailOn) -> Status {
+fn status(inputs: &[InputReport], arguments: &Arguments) -> Outcome {
     let mut findings = inputs.iter().flat_map(|input| &input.findings);
     if inputs.iter().any(|input| input.status != InputStatus::Analyzed) {
-        Status::Incomplete
-    } else if findings.any(|found| fail_on.is_reached_by(found.finding.severity)) {
-        Status::Findings
+        Ok(Status::Incomplete)
+    } else if findings.any(|found| arguments.fail_on.is_reached_by(found.finding.severity)) {
+        Ok(Status::Findings)
+    } else if !arguments.kernel.is_empty()
+        && !inputs.is_empty()
+        && inputs.iter().all(|input| input.kernels() == 0)
+    {
+        Err(format!("no kernel matches --kernel {}", arguments.kernel.join(" or ")).into())
     } else {
-        Status::Clean
+        Ok(Status::Clean)
     }
 }

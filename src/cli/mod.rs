@@ -1,16 +1,20 @@
 //! The command line: the only place that prints or exits.
 
 mod check;
+mod config;
+mod git;
 mod progress;
 mod run;
+mod select;
 mod toolkit;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::report::printable;
 pub use toolkit::ToolkitOptions;
 
 /// Tells you that a CUDA kernel will deadlock before it does
@@ -33,6 +37,8 @@ enum Command {
     Toolkit(toolkit::Arguments),
     #[command(name = crate::gpu::WORKER_COMMAND, hide = true)]
     GpuWorker { device: u16 },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// How a command ended, best first. The numbers are the exit status.
@@ -56,6 +62,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::execute(&arguments, &cli.toolkit),
         Command::GpuWorker { device } => crate::gpu::serve(device),
         Command::Toolkit(arguments) => toolkit::execute(&arguments, &cli.toolkit),
+        Command::Completions { shell } => print_completions(shell),
     };
     let status = outcome.unwrap_or_else(|error| {
         tell(&format!("error: {error}"));
@@ -69,6 +76,13 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("write a number of seconds from 0.001 to 86400")
 }
 
+fn print_completions(shell: clap_complete::Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "warplock", &mut script);
+    print(&String::from_utf8(script)?)?;
+    Ok(Status::Clean)
+}
+
 /// Writes results to stdout. A reader that has seen enough, such as `head`, is no error.
 fn print(text: &str) -> Outcome<()> {
     let mut stdout = io::stdout().lock();
@@ -80,8 +94,9 @@ fn print(text: &str) -> Outcome<()> {
     }
 }
 
-/// Writes a line of progress or trouble to stderr.
-fn tell(line: &str) {
+/// Writes progress or trouble to stderr. Lines after the first are a tool's, quoting the user's code:
+/// the margin keeps a CI runner from taking one for a command.
+fn tell(message: &str) {
     // There is nowhere left to report a failure of this.
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{}", printable(message).replace('\n', "\n  | "));
 }

@@ -1,7 +1,7 @@
 //! `warplock toolkit`, and the options by which every command finds one.
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
@@ -26,10 +26,16 @@ pub struct ToolkitOptions {
 impl ToolkitOptions {
     /// The toolkit to use. Listings and PTX can do without.
     pub fn find(&self) -> Outcome<Option<Toolkit>> {
+        self.find_or(None)
+    }
+
+    /// The same, for a project that names a `compiler` of its own, in case this machine has no other.
+    pub fn find_or(&self, compiler: Option<&Path>) -> Outcome<Option<Toolkit>> {
         if self.toolkit.as_ref().is_some_and(|name| name.as_os_str() == "none") {
             return Ok(None);
         }
-        let mut found = toolkit::locate(self.toolkit.as_deref())?;
+        let mut found =
+            toolkit::locate(self.toolkit.as_deref())?.or_else(|| toolkit::locate(Some(compiler?)).ok()?);
         if found.is_none() && self.install_toolkit {
             found = Some(toolkit::install(None, &tell)?);
         }

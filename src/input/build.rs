@@ -55,7 +55,16 @@ impl Builder<'_> {
                 let payload = self.toolkit()?.extract(&entry.alone(bytes))?;
                 match entry.kind {
                     EntryKind::Ptx => self.assemble(text::decode(&payload).replace('\0', ""), *target)?,
-                    _ => self.disassemble(payload, None)?,
+                    _ => {
+                        // Only the fatbin has the suffix of a newer cubin's architecture.
+                        let own = Cubin::parse(&payload)?.target();
+                        let target = if own.virtual_arch == own.real {
+                            *target
+                        } else {
+                            Target { real: target.real, ..own }
+                        };
+                        self.disassemble(payload, Some(target))?
+                    }
                 }
             }
             _ => unreachable!("a recipe is built from the input that planned it"),

@@ -40,7 +40,11 @@ pub enum EntryKind {
 impl Entry {
     /// A fatbin that holds only this entry of `file`.
     pub fn alone(&self, file: &[u8]) -> Vec<u8> {
-        [&SIGNATURE, &(self.range.len() as u64).to_le_bytes(), &file[self.range.clone()]].concat()
+        [&SIGNATURE, &(self.range.len() as u64).to_le_bytes(), self.bytes(file)].concat()
+    }
+
+    pub fn bytes<'a>(&self, file: &'a [u8]) -> &'a [u8] {
+        &file[self.range.clone()]
     }
 }
 

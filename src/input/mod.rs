@@ -7,6 +7,7 @@ mod assemble;
 mod build;
 mod bytes;
 mod cubin;
+mod database;
 mod fatbin;
 mod names;
 mod outline;
@@ -19,13 +20,15 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 pub use assemble::OWN_LINES;
 pub use build::{Builder, Image};
+pub use database::Database;
 pub use names::{KernelFilter, demangle, template_name};
 pub use outline::Definition;
 pub use plan::{Plan, Recipe};
-pub use walk::walk;
+pub use walk::{sources_in, walk};
 
 use crate::toolkit::{self, ToolError};
 use crate::{ptx, sass};
@@ -59,6 +62,7 @@ impl From<goblin::error::Error> for InputError {
 pub struct Input {
     pub path: PathBuf,
     pub content: Content,
+    pub opened: SystemTime,
 }
 
 pub enum Content {
@@ -95,6 +99,7 @@ const HEADER_EXTENSIONS: &[&str] = &["cuh", "h", "hpp", "hh", "hxx", "inl"];
 impl Input {
     /// Reads `path` and tells from its content what it is.
     pub fn open(path: &Path) -> Result<Input, InputError> {
+        let opened = SystemTime::now();
         let bytes = read(path)?;
         let content = if cubin::is_cubin(&bytes) {
             Content::Cubin(bytes)
@@ -103,7 +108,18 @@ impl Input {
         } else {
             classify_text(path, &bytes)?
         };
-        Ok(Input { path: path.to_owned(), content })
+        Ok(Input { path: path.to_owned(), content, opened })
+    }
+
+    /// The part of the input that a recipe reads.
+    pub fn bytes_of(&self, recipe: &Recipe) -> &[u8] {
+        match (&self.content, recipe) {
+            (Content::Source { text, .. } | Content::Ptx(text) | Content::Listing(text), _) => {
+                text.as_bytes()
+            }
+            (Content::Container { bytes, .. }, Recipe::Extract(entry, _)) => entry.bytes(bytes),
+            (Content::Cubin(bytes) | Content::Container { bytes, .. }, _) => bytes,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! One spelling for each file, and whose file it is.
 
-use std::path::{Component, Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::{Component, MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::LazyLock;
 
 static CURRENT: LazyLock<PathBuf> = LazyLock::new(|| resolve(Path::new(".")));
@@ -25,6 +26,17 @@ pub fn resolve(path: &Path) -> PathBuf {
 pub fn shown(path: &Path) -> String {
     let resolved = resolve(path);
     resolved.strip_prefix(&*CURRENT).unwrap_or(&resolved).display().to_string()
+}
+
+/// As code hosts want it: from the project's `root` if it is inside that, with forward slashes.
+pub fn from_root(path: &Path, root: &Path) -> String {
+    let resolved = resolve(path);
+    resolved.strip_prefix(root).unwrap_or(&resolved).display().to_string().replace(MAIN_SEPARATOR, "/")
+}
+
+/// Those of `files` that are no system headers, resolved.
+pub fn users_own(files: &BTreeSet<PathBuf>) -> impl Iterator<Item = PathBuf> {
+    files.iter().filter(|path| !is_system_header(path)).map(|path| resolve(path))
 }
 
 /// Whether a header is the toolkit's or the host compiler's. The binary that names it may have been

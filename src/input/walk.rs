@@ -17,10 +17,8 @@ const SAMPLE_BYTES: usize = 1 << 18;
 /// The files to check under `folder`, in order, and what could not be listed. Hidden files are left
 /// out, as are those that `.gitignore`, `.ignore` or `.warplockignore` names.
 pub fn walk(folder: &Path) -> (Vec<PathBuf>, Vec<String>) {
-    let mut walker = ignore::WalkBuilder::new(folder);
-    walker.require_git(false).add_custom_ignore_filename(".warplockignore").sort_by_file_name(Ord::cmp);
     let (mut files, mut errors) = (Vec::new(), Vec::new());
-    for entry in walker.build() {
+    for entry in walker(folder) {
         match entry {
             Ok(entry) if entry.path().is_file() && holds_cuda(entry.path()) => files.push(entry.into_path()),
             Ok(_) => {}
@@ -28,6 +26,24 @@ pub fn walk(folder: &Path) -> (Vec<PathBuf>, Vec<String>) {
         }
     }
     (files, errors)
+}
+
+/// The `.cu` files that [`walk`] would find.
+pub fn sources_in(folder: &Path) -> Vec<PathBuf> {
+    walker(folder)
+        .flatten()
+        .map(ignore::DirEntry::into_path)
+        .filter(|path| has_extension(path, &["cu"]))
+        .collect()
+}
+
+fn walker(folder: &Path) -> ignore::Walk {
+    let mut builder = ignore::WalkBuilder::new(folder);
+    builder
+        .require_git(false)
+        .add_custom_ignore_filename(".warplockignore")
+        .sort_by_file_name(Ord::cmp)
+        .build()
 }
 
 /// A file that cannot be read counts, so that checking it reports why.

@@ -1,11 +1,11 @@
 //! The default format: each fault explained on the user's own lines.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use miette::{GraphicalReportHandler, GraphicalTheme, MietteDiagnostic};
 
-use super::{Style, listed, name_of, printable, snippet, summary, verb};
+use super::{Style, listed, name_of, printable, snippet, summary, targets_by_verb};
 use crate::check::{ConfirmationOutcome, Engine, Fault, InputReport, Reported, faults};
 use crate::input::demangle;
 use crate::ir::Target;
@@ -16,7 +16,7 @@ const MARGIN: usize = 15;
 
 pub fn render(inputs: &[InputReport], style: Style) -> String {
     let faults = faults(inputs);
-    let shown = faults.iter().filter(|fault| fault.severity() >= style.shown_from);
+    let shown = faults.iter().filter(|fault| style.shows(fault));
     let mut text: String =
         shown.map(|fault| diagnostic(fault, style) + &facts(fault, style) + "\n").collect();
     text += &summary(inputs, &faults, style);
@@ -59,12 +59,7 @@ fn facts(fault: &Fault, style: Style) -> String {
     };
     let inputs: BTreeSet<_> = fault.sightings.iter().map(|(input, _)| input.unit.name()).collect();
     add("kernel", &format!("{} in {}", listed(fault.kernels(), 3), listed(inputs, 3)), true);
-    let mut by_verb: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    fault
-        .targets()
-        .into_iter()
-        .for_each(|(target, finding)| by_verb.entry(verb(finding)).or_default().push(target));
-    by_verb.into_iter().for_each(|(verb, targets)| add(verb, &describe(targets), true));
+    targets_by_verb(fault).into_iter().for_each(|(verb, targets)| add(verb, &describe(targets), true));
     let spared = fault.spared_targets();
     if !spared.is_empty() {
         add("not on", &describe(spared), true);

@@ -34,6 +34,7 @@ struct Finding<'a> {
     target: String,
     message: &'a str,
     help: &'a str,
+    fingerprint: String,
     labels: Vec<Label<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     confirmation: Option<&'a Confirmation>,
@@ -81,6 +82,7 @@ fn finding<'a>(input: &InputReport, found: &'a Reported) -> Finding<'a> {
         target: found.target_name(),
         message: &finding.message,
         help: &finding.help,
+        fingerprint: found.identity.fingerprint(),
         labels: finding.labels.iter().map(label).collect(),
         confirmation: found.confirmation.as_ref(),
     }

@@ -1,13 +1,20 @@
 //! The report formats: one file each, over the same findings.
 
+mod concise;
+mod github;
+mod gitlab;
 mod human;
 mod json;
+mod sarif;
 mod snippet;
 pub mod witness;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use crate::check::{Fault, InputReport, InputStatus};
+use crate::input::paths;
+use crate::ir::Target;
 use crate::rules::{Effect, Finding, Severity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -16,20 +23,47 @@ pub enum Format {
     Human,
     /// Every finding for every target, notes included
     Json,
+    /// One line for each fault
+    Concise,
+    /// SARIF 2.1.0, for code scanning
+    Sarif,
+    /// Annotations for GitHub Actions
+    Github,
+    /// A GitLab Code Quality report
+    Gitlab,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Style {
+pub struct Style<'a> {
     pub color: bool,
     pub width: usize,
     /// Less severe findings are only counted.
     pub shown_from: Severity,
+    /// What paths start from in the formats for code hosts.
+    pub root: &'a Path,
+}
+
+impl Style<'_> {
+    fn shows(self, fault: &Fault) -> bool {
+        fault.severity() >= self.shown_from
+    }
+
+    /// A fault's file from the root, and its line. Without line information, the top of the input.
+    fn place_of(self, fault: &Fault) -> (String, u32) {
+        let place = fault.lead().place().map(|place| (Path::new(&*place.file), place.line));
+        let (file, line) = place.unwrap_or((&fault.input().unit.path, 1));
+        (paths::from_root(file, self.root), line)
+    }
 }
 
 pub fn render(inputs: &[InputReport], format: Format, style: Style) -> String {
     match format {
         Format::Human => human::render(inputs, style),
         Format::Json => json::render(inputs),
+        Format::Concise => concise::render(inputs, style),
+        Format::Sarif => sarif::render(inputs, style),
+        Format::Github => github::render(inputs, style),
+        Format::Gitlab => gitlab::render(inputs, style),
     }
 }
 
@@ -58,6 +92,28 @@ fn verb(finding: &Finding) -> &'static str {
     }
 }
 
+/// A fault's targets, by what it means for them.
+fn targets_by_verb(fault: &Fault) -> BTreeMap<&'static str, Vec<Target>> {
+    let mut by_verb: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    fault
+        .targets()
+        .into_iter()
+        .for_each(|(target, finding)| by_verb.entry(verb(finding)).or_default().push(target));
+    by_verb
+}
+
+/// A fault's message with its kernels and targets, for the formats that have no room for more.
+fn headline(fault: &Fault) -> String {
+    let targets =
+        targets_by_verb(fault).into_iter().map(|(verb, targets)| format!("; {verb} {}", listed(targets, 8)));
+    format!(
+        "{} [in {}{}]",
+        fault.lead().finding.message,
+        listed(fault.kernels(), 2),
+        targets.collect::<String>()
+    )
+}
+
 /// The closing line of the formats that people read.
 fn summary(inputs: &[InputReport], faults: &[Fault], style: Style) -> String {
     let count = |severity| faults.iter().filter(|fault| fault.severity() == severity).count();
@@ -81,6 +137,10 @@ fn summary(inputs: &[InputReport], faults: &[Fault], style: Style) -> String {
     }
     if style.shown_from > Severity::Note && count(Severity::Note) > 0 {
         text += &format!("; {} hidden (--notes)", counted(count(Severity::Note), "note"));
+    }
+    let accepted: BTreeSet<_> = inputs.iter().flat_map(|input| &input.accepted).collect();
+    if !accepted.is_empty() {
+        text += &format!("; {} accepted by comments or the baseline", accepted.len());
     }
     text + ".\n"
 }

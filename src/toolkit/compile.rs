@@ -50,17 +50,22 @@ impl Toolkit {
         }
     }
 
+    fn translate(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Translation, ToolError> {
+        let (known, flags) = self.stand_in(arch, flags)?;
+        let mut translation = self.front_end(source, known, &flags)?;
+        if known != arch {
+            translation.ptx = retarget(&translation.ptx, arch);
+        }
+        Ok(translation)
+    }
+
     /// CUDA 13's front end has no architecture before 75, but its ptxas still takes such PTX and gives it
     /// the old scheduling. So the oldest one that it has stands in, under the name that was asked for.
-    fn translate(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Translation, ToolError> {
-        let Some(&oldest) = self.archs()?.first().filter(|oldest| (50..oldest.number).contains(&arch.number))
-        else {
-            self.require(arch)?;
-            return self.front_end(source, arch, flags);
-        };
-        let as_asked = flags.with(&format!("-D__CUDA_ARCH__={}0", arch.number));
-        let translation = self.front_end(source, oldest, &as_asked)?;
-        Ok(Translation { ptx: retarget(&translation.ptx, arch), ..translation })
+    fn stand_in(&self, arch: Arch, flags: &Flags) -> Result<(Arch, Flags), ToolError> {
+        match self.archs()?.first().filter(|oldest| (50..oldest.number).contains(&arch.number)) {
+            Some(&oldest) => Ok((oldest, flags.with(&format!("-D__CUDA_ARCH__={}0", arch.number)))),
+            None => self.require(arch).map(|()| (arch, flags.clone())),
+        }
     }
 
     /// Goes through nvcc, which knows what each of the user's flags means to ptxas.
@@ -77,6 +82,7 @@ impl Toolkit {
 
     /// The files that `source` reads, without compiling it.
     pub fn dependencies(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Vec<PathBuf>, ToolError> {
+        let (arch, flags) = &self.stand_in(arch, flags)?;
         let folder = scratch()?;
         let mut command = self.nvcc(flags, folder.path())?;
         add_source(&mut command, source, folder.path())?;

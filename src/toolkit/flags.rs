@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::{ToolError, Toolkit};
 use crate::ir::{Arch, Target};
 
 /// Options that choose nvcc's phase or write files of their own.
@@ -26,6 +27,9 @@ const FORWARDING: &[&str] = &[
     "-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xlinker", "--linker-options", "-Xnvlink",
     "--nvlink-options", "-Xcudafe", "-Xcicc", "-Xfatbin",
 ];
+const INCLUDE_FOLDER: &[&str] = &["-I", "--include-path", "-isystem", "--system-include"];
+const INCLUDE_FILE: &[&str] = &["-include", "--pre-include"];
+const HOST_COMPILER: &[&str] = &["-ccbin", "--compiler-bindir"];
 /// Response files may name others, and so themselves.
 const MAX_RESPONSE_FILES: usize = 100;
 
@@ -36,9 +40,15 @@ pub struct Flags {
     /// What is passed on.
     pub arguments: Vec<String>,
     /// What `-arch`, `-code` and `-gencode` ask for. PTX alone counts as what a driver builds from it.
-    pub targets: Vec<Target>,
+    targets: Vec<Target>,
     /// `-arch=all` or `all-major`, which only a toolkit can spell out.
-    pub all_targets: bool,
+    all: Option<All>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum All {
+    Every,
+    Major,
 }
 
 impl Flags {
@@ -48,7 +58,7 @@ impl Flags {
         let mut pending: Vec<String> = arguments.iter().rev().cloned().collect();
         let mut response_files = 0;
         while let Some(argument) = pending.pop() {
-            let (name, attached) = argument.split_once('=').map_or((&*argument, None), |(n, v)| (n, Some(v)));
+            let (name, attached) = split_option(&argument);
             let mut value = || {
                 attached
                     .map(str::to_owned)
@@ -69,6 +79,9 @@ impl Flags {
                         pending.extend(read_response_file(&directory.join(file))?.into_iter().rev());
                     }
                 }
+                _ if [INCLUDE_FOLDER, INCLUDE_FILE, HOST_COMPILER].concat().contains(&name) => {
+                    flags.arguments.extend([name.to_owned(), value()?]);
+                }
                 _ if DROPPED_WITH_VALUE.contains(&name) => drop(value()?),
                 _ if FORWARDING.contains(&name) => flags.arguments.push(format!("{name}={}", value()?)),
                 _ if DROPPED.contains(&name) => {}
@@ -78,8 +91,6 @@ impl Flags {
         if let Some(arch) = arch {
             flags.add_targets(&arch, code.as_deref())?;
         }
-        flags.targets.sort();
-        flags.targets.dedup();
         Ok(flags)
     }
 
@@ -94,6 +105,80 @@ impl Flags {
         flags
     }
 
+    /// These flags and then `later`, whose targets replace these if it names any.
+    pub fn followed_by(&self, later: &Flags) -> Flags {
+        let aimed = if later.targets.is_empty() && later.all.is_none() { self } else { later };
+        let (directory, arguments) = if self.arguments.is_empty() && !later.arguments.is_empty() {
+            (&later.directory, later.arguments.clone())
+        } else {
+            (&self.directory, [self.arguments.clone(), later.arguments_from_anywhere()].concat())
+        };
+        Flags { directory: directory.clone(), arguments, ..aimed.clone() }
+    }
+
+    /// Replaces the targets, unless `targets` is empty.
+    pub fn aim_at(&mut self, targets: &[Target]) {
+        if !targets.is_empty() {
+            (self.targets, self.all) = (targets.to_vec(), None);
+        }
+    }
+
+    /// Empty if none is named.
+    pub fn targets(&self, toolkit: Option<&Toolkit>) -> Result<Vec<Target>, ToolError> {
+        let mut targets = self.targets.clone();
+        if let Some((all, toolkit)) = self.all.zip(toolkit) {
+            let archs = toolkit.archs()?;
+            let is_wanted =
+                |arch: &&Arch| all == All::Every || arch.number % 10 == 0 || archs.first() == Some(arch);
+            targets.extend(archs.iter().filter(is_wanted).map(|&arch| Target::from(arch)));
+        }
+        targets.sort();
+        targets.dedup();
+        Ok(targets)
+    }
+
+    pub fn include_folders(&self) -> Vec<PathBuf> {
+        self.values_of(INCLUDE_FOLDER)
+            .flat_map(|list| list.split(','))
+            .map(|path| self.absolute(path))
+            .collect()
+    }
+
+    /// The compiler that nvcc preprocesses with.
+    pub fn host_compiler(&self) -> Option<PathBuf> {
+        which::which_in(
+            self.values_of(HOST_COMPILER).last().unwrap_or("gcc"),
+            std::env::var_os("PATH"),
+            self.absolute("."),
+        )
+        .ok()
+    }
+
+    fn values_of<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a str> {
+        self.arguments.windows(2).filter(|pair| names.contains(&&*pair[0])).map(|pair| &*pair[1])
+    }
+
+    fn absolute(&self, path: &str) -> PathBuf {
+        let path = self.directory.join(path);
+        std::path::absolute(&path).unwrap_or(path)
+    }
+
+    /// The arguments, such that they mean the same whichever folder nvcc runs in.
+    fn arguments_from_anywhere(&self) -> Vec<String> {
+        let mut arguments = self.arguments.clone();
+        for (pair, value) in self.arguments.windows(2).zip(arguments.iter_mut().skip(1)) {
+            // A bare name of a header or a compiler is searched for.
+            let is_local =
+                [INCLUDE_FILE, HOST_COMPILER].concat().contains(&&*pair[0]) && self.absolute(value).exists();
+            if is_local || INCLUDE_FOLDER.contains(&&*pair[0]) {
+                let paths: Vec<_> =
+                    value.split(',').map(|path| self.absolute(path).display().to_string()).collect();
+                *value = paths.join(",");
+            }
+        }
+        arguments
+    }
+
     fn add_gencode(&mut self, value: &str) -> Result<(), String> {
         let unquoted = value.replace(['"', '\'', '\\', '[', ']', ' '], "");
         let arch_first = || unquoted.strip_prefix("arch=")?.split_once(",code=");
@@ -105,7 +190,8 @@ impl Flags {
 
     fn add_targets(&mut self, arch: &str, code: Option<&str>) -> Result<(), String> {
         match arch {
-            "all" | "all-major" => self.all_targets = true,
+            "all" => self.all = Some(All::Every),
+            "all-major" => self.all = Some(All::Major),
             // The card that the project is built on need not be in this machine: the defaults stand in.
             "native" => {}
             _ => {
@@ -125,6 +211,17 @@ impl Flags {
         }
         Ok(())
     }
+}
+
+/// An option's name, and its value if that is in the same word.
+fn split_option(argument: &str) -> (&str, Option<&str>) {
+    if let Some(folder) = argument.strip_prefix("-I").filter(|folder| !folder.is_empty()) {
+        return ("-I", Some(folder.trim_start_matches('=')));
+    }
+    if let Some(file) = argument.strip_prefix('@') {
+        return ("--options-file", Some(file));
+    }
+    argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value)))
 }
 
 fn parse_arch(name: &str) -> Result<Arch, String> {
@@ -164,7 +261,7 @@ mod tests {
             ("-gencode arch=compute_90,code=lto_90", "sm_90"),
             ("-arch=native", ""),
         ] {
-            let targets: Vec<_> = parse(line).targets.iter().map(Target::to_string).collect();
+            let targets: Vec<_> = parse(line).targets(None).unwrap().iter().map(Target::to_string).collect();
             assert_eq!(targets.join(" "), expected, "{line}");
         }
     }
@@ -176,6 +273,15 @@ mod tests {
     }
 
     #[test]
+    fn later_flags_keep_their_own_folder_and_win_the_targets() {
+        let from =
+            |line: &str, folder: &str| Flags::parse(&shlex::split(line).unwrap(), Path::new(folder)).unwrap();
+        let merged = from("-Ia -arch=sm_80", "/build").followed_by(&from("-isystem=b,c -arch=sm_90", "/src"));
+        assert_eq!(merged.include_folders(), ["/build/a", "/src/b", "/src/c"].map(PathBuf::from));
+        assert_eq!(merged.targets(None).unwrap(), [Arch::new(90).into()]);
+    }
+
+    #[test]
     fn response_files_are_expanded_in_place() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("a.rsp"), "-I\"my include\"\r\n-DB").unwrap();
@@ -183,7 +289,7 @@ mod tests {
         let parse = |file: &str| {
             Flags::parse(&["-DA", "--options-file", file, "-DC"].map(String::from), folder.path())
         };
-        assert_eq!(parse("a.rsp").unwrap().arguments, ["-DA", "-Imy include", "-DB", "-DC"]);
+        assert_eq!(parse("a.rsp").unwrap().arguments, ["-DA", "-I", "my include", "-DB", "-DC"]);
         assert!(parse("loop.rsp").unwrap_err().contains("includes itself"));
     }
 }

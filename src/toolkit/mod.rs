@@ -1,6 +1,7 @@
 //! Finds, installs and runs the CUDA toolkit.
 
 mod binary_tools;
+mod cache;
 mod compile;
 mod flags;
 mod install;
@@ -13,6 +14,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+pub use cache::Cache;
 pub use compile::{Source, retarget};
 pub use flags::Flags;
 pub use install::{Client, InstallError, install};
@@ -71,6 +73,17 @@ impl Toolkit {
         tool.in_folder(&self.bin).or_else(|| which::which(tool.name()).ok())
     }
 
+    /// Changes when any program that makes or reads code is replaced. Nothing is run to learn it.
+    pub fn identity(&self) -> Vec<String> {
+        let parts = ["ptxas", "../nvvm/bin/cicc", "nvcc.profile"].map(|name| self.bin.join(name));
+        Tool::ALL
+            .iter()
+            .filter_map(|&tool| self.path_of(tool))
+            .chain(parts)
+            .map(|path| stamp(&path))
+            .collect()
+    }
+
     /// Such as `12.9.86`.
     pub fn version(&self) -> Result<String, ToolError> {
         let banner = run(self.command(Tool::Nvcc)?.arg("--version"), self.time_limit)?;
@@ -121,6 +134,11 @@ impl Toolkit {
             ))
         })
     }
+}
+
+/// Tells one build of a program from another.
+pub fn stamp(program: &Path) -> String {
+    format!("{:?}", (program, program.metadata().ok().map(|status| (status.len(), status.modified().ok()))))
 }
 
 fn scratch() -> std::io::Result<tempfile::TempDir> {

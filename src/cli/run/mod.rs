@@ -111,7 +111,7 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let kernels = KernelFilter(arguments.kernel.iter().cloned().collect());
     let builder = Builder { toolkit: toolkit.as_ref(), flags: &flags, kernels: &kernels };
     let input = Input::open(&arguments.path).map_err(|error| arguments.about_input(error))?;
-    let target = arguments.arch.or(flags.targets.last().copied());
+    let target = arguments.arch.or(flags.targets(toolkit.as_ref())?.pop());
     let report = match (arguments.on, &arguments.kernel) {
         (Engine::Gpu, _) if arguments.simulator != simulate::Choices::default() => {
             return Err(

@@ -45,9 +45,14 @@ pub fn run(
         gpu.run_program(&program.path, &arguments.program_arg, arguments.timeout.unwrap_or(PROGRAM_TIMEOUT))?;
     let (mut explanation, mut findings) = (String::new(), Vec::new());
     if run.outcome == launch::Outcome::Hang {
-        let unit = Unit { path: input.path.clone(), flags: builder.flags.clone(), targets: vec![target] };
-        let checker =
-            Checker { toolkit: builder.toolkit, kernels: builder.kernels, progress: &progress::bar() };
+        let mut unit = Unit { path: input.path.clone(), flags: builder.flags.clone() };
+        unit.flags.aim_at(&[target]);
+        let checker = Checker {
+            toolkit: builder.toolkit,
+            kernels: builder.kernels,
+            memo: None,
+            progress: &progress::bar(),
+        };
         (explanation, findings) = suspects(&checker.check(vec![unit])[0]);
     }
     Ok(Report {

@@ -1,0 +1,93 @@
+//! Puts the results of an input's recipes together.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::examine::{Examined, ExaminedImage};
+use super::{Identity, InputReport, InputStatus, Reported, Unit, place};
+use crate::input::{Content, Input, InputError, Plan, paths};
+use crate::ir::Target;
+use crate::toolkit::ToolError;
+
+const ABOUT_DEFAULT_TARGETS: &str = "This was found on a default target. Name those that you ship with \
+                                     `--arch sm_80,sm_90`, or as `targets` in warplock.toml.";
+
+/// `results` has one element for each of the plan's recipes.
+pub fn gather(
+    unit: &Unit,
+    input: &Input,
+    plan: Plan,
+    results: Vec<Result<Examined, InputError>>,
+) -> InputReport {
+    let mut report =
+        InputReport { problems: plan.problems, notes: plan.notes, ..InputReport::empty(unit.clone()) };
+    let any_built = results.iter().any(Result::is_ok);
+    // A binary whose images the toolkit cannot read is still a sound input.
+    let is_binary = matches!(input.content, Content::Cubin(_) | Content::Container { .. });
+    let mut failures: BTreeMap<String, BTreeSet<Target>> = BTreeMap::new();
+    for (recipe, result) in plan.recipes.iter().zip(results) {
+        match (result, recipe.target()) {
+            (Ok(examined), _) => report.absorb(examined, input),
+            (Err(InputError::Tool(ToolError::Failed { output, .. })), Some(target))
+                if plan.is_default && any_built =>
+            {
+                report.notes.push(skipped(target, &output));
+            }
+            (Err(error), target) => failures.entry(error.to_string()).or_default().extend(target),
+        }
+    }
+    report.problems.extend(failures.into_iter().map(|(message, targets)| {
+        let names: Vec<_> = targets.iter().map(Target::to_string).collect();
+        if names.is_empty() { message } else { format!("for {}: {message}", names.join(", ")) }
+    }));
+    report.tidy();
+    for found in report.findings.iter_mut().filter(|_| plan.is_default) {
+        found.finding.help += &format!("\n{ABOUT_DEFAULT_TARGETS}");
+    }
+    if !report.problems.is_empty() {
+        report.status = if any_built || is_binary { InputStatus::Partial } else { InputStatus::Failed };
+    }
+    report
+}
+
+fn skipped(target: Target, compiler_output: &str) -> String {
+    let cause = compiler_output.lines().find(|line| line.contains("error")).unwrap_or(compiler_output).trim();
+    format!("skipped the default target {target}, for which it does not build: {cause}")
+}
+
+impl InputReport {
+    fn absorb(&mut self, examined: Examined, input: &Input) {
+        for ExaminedImage { target, has_cubin, checked, findings } in examined.images {
+            self.checked.entry(target).or_default().extend(checked);
+            self.findings.extend(findings.into_iter().map(|mut finding| {
+                let is_in_assembly = place::locate(&mut finding, input, has_cubin);
+                Reported {
+                    finding,
+                    target,
+                    is_in_assembly,
+                    identity: Identity::default(),
+                    confirmation: None,
+                }
+            }));
+        }
+        self.problems.extend(examined.problems);
+        self.notes.extend(examined.notes);
+        self.dependencies.extend(paths::users_own(&examined.dependencies));
+    }
+
+    /// Says each thing once, in a fixed order. Of the unrolled copies of a fault, the gravest stays.
+    fn tidy(&mut self) {
+        for messages in [&mut self.problems, &mut self.notes] {
+            let mut seen = BTreeSet::new();
+            messages.retain(|message| seen.insert(message.clone()));
+        }
+        let place = |found: &Reported| {
+            let address = found.place().is_none().then_some(found.primary().address);
+            (found.primary().source.clone(), address)
+        };
+        let key =
+            |found: &Reported| (place(found), found.finding.kernel.clone(), found.finding.rule, found.target);
+        self.findings.sort_by_cached_key(|found| (key(found), Reverse(found.finding.severity)));
+        self.findings.dedup_by_key(|found| key(found));
+    }
+}
