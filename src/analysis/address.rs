@@ -1,0 +1,256 @@
+//! Where values come from, which of them are pointers, and when two accesses touch one word.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::value::Sum;
+use super::{Action, Exchange, Flow, Memory, Value, ValueId};
+use crate::ir::{Axis, Bank, Prim, Space, Special};
+
+/// A set of the things that a value is computed from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sources(u8);
+
+impl Sources {
+    /// Anything that can differ between threads.
+    pub const THREAD: Sources = Sources(1);
+    pub const BLOCK: Sources = Sources(2);
+    pub const MEMORY: Sources = Sources(4);
+    const STACK: Sources = Sources(8);
+    const SHARED_WINDOW: Sources = Sources(16);
+    /// The sources that pass from an address to what is read there, or from a condition to its outcome.
+    const INDIRECT: u8 = Self::THREAD.0 | Self::BLOCK.0 | Self::MEMORY.0;
+}
+
+#[derive(Default)]
+pub struct Origins {
+    sources: Vec<Sources>,
+    pointers: FxHashSet<ValueId>,
+    /// By place: the pointers that it may be counted from. None for a plain shared offset.
+    bases: FxHashMap<ValueId, Vec<ValueId>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alias {
+    Same,
+    /// In the same array, at indices that may be equal.
+    Maybe,
+    Distinct,
+}
+
+impl Flow<'_> {
+    pub fn depends_on(&self, value: ValueId, source: Sources) -> bool {
+        self.origins.sources.get(value.index()).is_some_and(|sources| sources.0 & source.0 != 0)
+    }
+
+    pub fn is_pointer(&self, value: ValueId) -> bool {
+        self.origins.pointers.contains(&value)
+    }
+
+    pub fn uses(&self, wanted: impl Fn(Special) -> bool) -> bool {
+        self.values.ids().any(|id| matches!(self.values[id], Value::Special(special) if wanted(special)))
+    }
+
+    /// Blocks count as one-dimensional unless the kernel looks at another axis.
+    pub fn uses_axis(&self, axis: Axis) -> bool {
+        self.uses(|special| special == Special::ThreadId(axis))
+    }
+
+    /// How two accesses by one thread relate.
+    pub fn alias(&self, a: &Memory, b: &Memory) -> Alias {
+        self.compare(a, b, self.values.sum_of(a.place).minus(&self.values.sum_of(b.place)))
+    }
+
+    /// Whether two threads can touch one word with these accesses, as with `ready[t]` and `ready[t - 1]`.
+    pub fn may_meet(&self, a: &Memory, b: &Memory) -> bool {
+        let ours = self.values.sum_of(a.place);
+        let indices: Vec<_> = ours
+            .terms
+            .iter()
+            .copied()
+            .filter(|term| !self.origins.bases[&a.place].contains(&term.0))
+            .collect();
+        let mut gap = ours.minus(&self.values.sum_of(b.place));
+        gap.terms.extend(indices);
+        self.compare(a, b, gap) != Alias::Distinct
+    }
+
+    /// `gap` is the distance from `b` to `a`.
+    fn compare(&self, a: &Memory, b: &Memory, gap: Sum) -> Alias {
+        if a.space != b.space && a.space != Space::Generic && b.space != Space::Generic {
+            return Alias::Distinct;
+        }
+        let overlaps = |gap: i64| gap < i64::from(b.width.bytes()) && -gap < i64::from(a.width.bytes());
+        let constant = i64::from(gap.constant as i32);
+        if gap.terms.is_empty() {
+            return if overlaps(constant) { Alias::Same } else { Alias::Distinct };
+        }
+        let [ours, theirs] = [a, b].map(|memory| &self.origins.bases[&memory.place]);
+        let fetched =
+            |bases: &[ValueId]| bases.iter().any(|&base| matches!(self.values[base], Value::Content(..)));
+        let related = ours == theirs
+            || ours.iter().any(|base| theirs.contains(base))
+            || fetched(ours) && fetched(theirs);
+        // Indices move in steps, so different fields of an array of structs never meet.
+        let step = 1i64 << gap.terms.iter().map(|term| term.1.trailing_zeros()).min().unwrap_or(0);
+        let nearest = constant.rem_euclid(step);
+        if related && (overlaps(nearest) || overlaps(nearest - step)) {
+            Alias::Maybe
+        } else {
+            Alias::Distinct
+        }
+    }
+
+    /// Settles the space and the place of every access.
+    pub(super) fn resolve_addresses(&mut self) {
+        self.origins.sources = self.find_sources();
+        let mut places = FxHashMap::default();
+        for index in 0..self.events.len() {
+            let Some(&Memory { space, address, place: high, .. }) = self.events[index].memory() else {
+                continue;
+            };
+            let mut bases = self.bases(address);
+            let space = match space {
+                Space::Generic if self.depends_on(address, Sources::STACK) => Space::Local,
+                Space::Generic if self.depends_on(high, Sources::SHARED_WINDOW) => Space::Shared,
+                Space::Generic
+                    if !bases.is_empty() && bases.iter().all(|&base| self.is_global_base(base)) =>
+                {
+                    Space::Global
+                }
+                other => other,
+            };
+            if matches!(space, Space::Shared | Space::Local) {
+                bases.retain(|&base| matches!(self.values[base], Value::Symbol(..)));
+            }
+            self.origins.pointers.extend(&bases);
+            let place = self.place(address, &mut places);
+            let bases = bases.into_iter().map(|base| self.place(base, &mut places)).collect();
+            self.origins.bases.insert(place, bases);
+            if let Action::Memory(memory) = &mut self.events[index].action {
+                (memory.space, memory.place) = (space, place);
+            }
+        }
+    }
+
+    fn is_global_base(&self, base: ValueId) -> bool {
+        matches!(self.values[base], Value::Bank(..) | Value::Symbol(..))
+    }
+
+    /// The values that `address` adds offsets to.
+    fn bases(&self, address: ValueId) -> Vec<ValueId> {
+        let mut bases = Vec::new();
+        let mut seen = FxHashSet::default();
+        let mut pending = vec![address];
+        while let Some(id) = pending.pop() {
+            if !seen.insert(id) {
+                continue;
+            }
+            match &self.values[id] {
+                Value::Sum(sum) => {
+                    pending.extend(sum.terms.iter().filter(|term| term.1 == 1).map(|term| term.0))
+                }
+                Value::Phi(..) | Value::Apply(Prim::Add | Prim::Min(_) | Prim::Max(_), _) => {
+                    pending.extend(self.values.inputs(id));
+                }
+                Value::Apply(Prim::Select, operands) => pending.extend(&operands[1..]),
+                Value::Apply(Prim::And, operands)
+                    if self.values.as_constant(operands[1]).is_some_and(|mask| mask >> 16 == 0xffff) =>
+                {
+                    pending.push(operands[0]);
+                }
+                Value::Exchange(_, Exchange::Shuffle(_), operands) => pending.push(operands[0]),
+                Value::Bank(Bank::Parameters, offset) if self.is_narrow_parameter(*offset) => {}
+                Value::Bank(..) | Value::Symbol(..) | Value::Argument(_) | Value::Changing(..) => {
+                    bases.push(id)
+                }
+                Value::Read(event, _) if self.memory(*event).width.bytes() >= 8 => bases.push(id),
+                _ => {}
+            }
+        }
+        bases.sort();
+        bases
+    }
+
+    fn is_narrow_parameter(&self, offset: ValueId) -> bool {
+        let mut parameters = self.root().attributes.parameters.iter().flatten();
+        let offset = self.values.as_constant(offset);
+        parameters.any(|parameter| Some(parameter.offset) == offset && parameter.size < 8)
+    }
+
+    fn place(&mut self, id: ValueId, known: &mut FxHashMap<ValueId, ValueId>) -> ValueId {
+        if !self.depends_on(id, Sources::MEMORY) {
+            return id;
+        }
+        if let Some(&place) = known.get(&id) {
+            return place;
+        }
+        let place = super::deep(|| match self.values[id].clone() {
+            Value::Read(event, word) if !self.memory(event).is_atomic() => {
+                let from = self.place(self.memory(event).address, known);
+                self.values.intern(Value::Content(from, word))
+            }
+            Value::Sum(sum) => {
+                let start = Sum { constant: sum.constant, terms: Vec::new() };
+                let sum = sum.terms.iter().fold(start, |total, &(term, factor)| {
+                    let term = self.place(term, known);
+                    total.plus(factor, &self.values.sum_of(term))
+                });
+                self.values.sum(sum)
+            }
+            Value::Apply(prim, operands) => {
+                let operands: Vec<_> = operands.iter().map(|&operand| self.place(operand, known)).collect();
+                self.values.apply(prim, &operands)
+            }
+            _ => id,
+        });
+        known.insert(id, place);
+        place
+    }
+
+    fn find_sources(&self) -> Vec<Sources> {
+        let mut sources: Vec<_> = self.values.ids().map(|id| self.own_sources(id)).collect();
+        let mut choosers = FxHashMap::default();
+        loop {
+            let mut changed = false;
+            for id in self.values.ids() {
+                let of = |input: ValueId| sources[input.index()].0;
+                let direct = self.values.inputs(id).map(of).fold(of(id), |all, one| all | one);
+                let found = match &self.values[id] {
+                    Value::Read(event, _) => direct | of(self.memory(*event).address) & Sources::INDIRECT,
+                    Value::Phi(block, _) => {
+                        let forks = choosers.entry(*block).or_insert_with(|| self.cfg.forks_before(*block));
+                        forks
+                            .iter()
+                            .fold(direct, |all, &fork| all | of(self.condition(fork)) & Sources::INDIRECT)
+                    }
+                    Value::Apply(prim, _) if prim.is_comparison() => direct & Sources::INDIRECT,
+                    _ => direct,
+                };
+                changed |= found != of(id);
+                sources[id.index()] = Sources(found);
+            }
+            if !changed {
+                return sources;
+            }
+        }
+    }
+
+    fn own_sources(&self, id: ValueId) -> Sources {
+        match &self.values[id] {
+            Value::Special(Special::ThreadId(_) | Special::LaneId | Special::WarpId) => Sources::THREAD,
+            Value::Special(Special::BlockId(_) | Special::Other(_)) => Sources::BLOCK,
+            Value::Special(Special::StackTop) => Sources::STACK,
+            Value::Special(Special::SharedWindow(_)) => Sources::SHARED_WINDOW,
+            Value::Changing(..) => Sources::THREAD,
+            Value::Read(event, _) => {
+                let memory = self.memory(*event);
+                let own =
+                    if memory.is_atomic() || memory.space == Space::Local { Sources::THREAD.0 } else { 0 };
+                let per_block =
+                    if memory.is_atomic() || memory.space == Space::Shared { Sources::BLOCK.0 } else { 0 };
+                Sources(Sources::MEMORY.0 | own | per_block)
+            }
+            _ => Sources::default(),
+        }
+    }
+}

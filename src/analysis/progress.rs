@@ -1,0 +1,165 @@
+//! Whether a lane that gets through a wait can go on while its siblings still spin.
+//!
+//! Unless the spinners give way, it can run only while they are parked, and they park only at a
+//! join on their own cycle. That one test covers the token stack and convergence barriers alike.
+
+use rustc_hash::FxHashMap;
+
+use super::paths::Step;
+use super::{Action, EventId, Kernel, Wait, Warp};
+use crate::cfg::{BlockId, Mark, Site};
+
+/// Where the winner's way leaves that of the spinners for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Parting {
+    pub branch: Site,
+    /// Where it then waits for them. With none, it runs only if the hardware happens to pick it first.
+    pub parked: Option<Site>,
+}
+
+/// How a lane that got through comes to one of the writes that others wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Escape {
+    /// The spinners are with it, or parked until it is done.
+    Free(EventId),
+    Stuck(EventId, Parting),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Winner {
+    WithSpinners,
+    /// The spinners wait for it at this event.
+    Awaited(EventId, Site),
+    /// The whole warp left the loop.
+    Done,
+    Parted(Parting),
+}
+
+impl Kernel<'_> {
+    /// The ways from a successful pass of `wait` to the first event that `is_goal`, in `warp`.
+    pub fn escapes(&self, wait: &Wait, warp: &Warp, is_goal: impl Fn(EventId) -> bool) -> Vec<Escape> {
+        let flow = self.flow;
+        let mut onward = FxHashMap::<BlockId, Vec<BlockId>>::default();
+        for (position, &block) in
+            wait.cycle.iter().enumerate().filter(|(_, block)| wait.slice.forks.contains(block))
+        {
+            onward.entry(block).or_default().push(wait.cycle[(position + 1) % wait.cycle.len()]);
+        }
+        let start = wait.acquire.unwrap_or(wait.poll);
+        // An acquire beyond the spinners' cycle is made by a lane that may already have parted from them.
+        let first =
+            match wait.cycle.iter().rev().find(|&&block| flow.cfg.dominates(block, flow[start].site.block)) {
+                Some(&fork) if !wait.cycle.contains(&flow[start].site.block) => self.part(wait, fork, true),
+                _ => Winner::WithSpinners,
+            };
+        let mut escapes = Vec::new();
+        flow.walk(start, wait.success.clone(), first, |step, winner, _| match (step, winner) {
+            (Step::Event(id), _) if id == start => None,
+            (Step::Event(id), _) if is_goal(id) => {
+                escapes.push(if let Winner::Parted(parting) = winner {
+                    Escape::Stuck(id, parting)
+                } else {
+                    Escape::Free(id)
+                });
+                None
+            }
+            (Step::Event(id), Winner::Awaited(join, branch)) => {
+                Some(match (&flow[id].action, &flow[join].action) {
+                    _ if id == join => Winner::WithSpinners,
+                    (Action::Mark(Mark::Leave(left)), Action::Mark(Mark::Join(region))) if left == region => {
+                        Winner::Parted(Parting { branch, parked: None })
+                    }
+                    _ => winner,
+                })
+            }
+            (Step::Event(id), Winner::Parted(Parting { branch, parked: None }))
+                if self.parks(id, branch.block) =>
+            {
+                Some(Winner::Parted(Parting { branch, parked: Some(flow[id].site) }))
+            }
+            (Step::Edge(from, to), Winner::WithSpinners)
+                if onward.get(&from).is_some_and(|ways| !ways.contains(&to)) =>
+            {
+                let is_vote = warp.value(flow.condition(from)).is_uniform() && self.is_voted(wait, from);
+                Some(if is_vote { Winner::Done } else { self.part(wait, from, false) })
+            }
+            _ => Some(winner),
+        });
+        escapes
+    }
+
+    fn is_voted(&self, wait: &Wait, fork: BlockId) -> bool {
+        let values = &self.flow.values;
+        let parts = values.closure([self.flow.condition(fork)], |id| !wait.slice.is_input(self.flow, id));
+        parts.iter().any(|&id| {
+            matches!(values[id], super::Value::Exchange(..)) && !wait.slice.is_input(self.flow, id)
+        })
+    }
+
+    /// What becomes of a lane that leaves the spinners' way at `fork`.
+    fn part(&self, wait: &Wait, fork: BlockId, before_acquire: bool) -> Winner {
+        let branch = self.flow.cfg.last(fork);
+        let position = wait.cycle.iter().position(|&block| block == fork).unwrap_or(0);
+        let round = wait.cycle.iter().cycle().skip(position + 1).take(wait.cycle.len());
+        match self.first_join(round.copied()) {
+            Some(join) => Winner::Awaited(join, branch),
+            // Lanes that all read the word as free go to the acquire together; the losers come back.
+            None if before_acquire && self.retry_join(wait).is_some() => {
+                self.retry_join(wait).map_or(Winner::WithSpinners, |join| Winner::Awaited(join, branch))
+            }
+            None => Winner::Parted(Parting { branch, parked: None }),
+        }
+    }
+
+    /// For a loop that tests in an inner loop and then acquires: where its losers wait before they test again.
+    fn retry_join(&self, wait: &Wait) -> Option<EventId> {
+        let (cfg, acquire) = (&self.flow.cfg, self.flow[wait.acquire?].site.block);
+        let onward = std::iter::successors(cfg.post_dominator(acquire), |&block| cfg.post_dominator(block));
+        let inside =
+            onward.take_while(|&block| block > acquire && cfg.loop_contains(wait.slice.header, block));
+        let opened = self.flow.events_in(acquire).filter_map(|(_, event)| match event.action {
+            Action::Mark(Mark::Open(region)) => Some(region),
+            _ => None,
+        });
+        let opened: Vec<_> = opened.collect();
+        inside.flat_map(|block| self.flow.events_in(block)).find_map(|(id, event)| match event.action {
+            Action::Mark(Mark::Join(region)) if opened.contains(&region) || self.parks(id, acquire) => {
+                Some(id)
+            }
+            _ => None,
+        })
+    }
+
+    /// The first event along `path` at which its lanes wait for lanes that did not come along.
+    pub fn first_join(&self, path: impl Iterator<Item = BlockId>) -> Option<EventId> {
+        let mut opened = Vec::new();
+        path.flat_map(|block| self.flow.events_in(block)).find_map(|(id, event)| match event.action {
+            Action::Mark(Mark::Open(region)) => {
+                opened.push(region);
+                None
+            }
+            Action::Mark(Mark::Join(region)) => (!opened.contains(&region)).then_some(id),
+            Action::WarpSync { .. } => Some(id),
+            Action::Barrier(barrier) => barrier.waits.then_some(id),
+            _ => None,
+        })
+    }
+
+    /// Whether lanes that were together at the end of `fork` wait for each other at `event`.
+    pub fn parks(&self, event: EventId, fork: BlockId) -> bool {
+        let flow = self.flow;
+        match flow[event].action {
+            Action::Mark(Mark::Join(region)) => {
+                let above =
+                    flow.cfg.dominators(flow[event].site.block).flat_map(|block| flow.events_in(block).rev());
+                let mut opens = above.filter(|(id, open)| {
+                    *id < event && matches!(open.action, Action::Mark(Mark::Open(own)) if own == region)
+                });
+                opens.next().is_some_and(|(_, open)| flow.cfg.dominates(open.site.block, fork))
+            }
+            Action::WarpSync { .. } => true,
+            Action::Barrier(barrier) => barrier.waits,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Which lanes of a sampled warp get to a block or an event.
+
+use super::lanes::Lanes;
+use super::{Basis, EventId, LaneSet, Warp};
+use crate::cfg::{BlockId, End};
+use crate::ir::WARP_SIZE;
+
+const NEVER: u8 = u8::MAX;
+
+/// For each lane, how many conditions must come out otherwise than in the sample for it to arrive.
+/// So code behind `if (key == 42)` is still reached, and by the lanes that belong together.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    detours: [u8; WARP_SIZE],
+    /// Of the conditions that can split the warp on the way.
+    pub basis: Basis,
+}
+
+impl Arrival {
+    const NOBODY: Arrival = Arrival { detours: [NEVER; WARP_SIZE], basis: Basis::Exact };
+
+    pub fn detours(&self, lane: usize) -> u8 {
+        self.detours[lane]
+    }
+
+    pub fn possible(&self) -> LaneSet {
+        LaneSet::of(|lane| self.detours[lane] != NEVER)
+    }
+
+    /// The lanes that arrive in the sample as it is.
+    pub fn sampled(&self) -> LaneSet {
+        LaneSet::of(|lane| self.detours[lane] == 0)
+    }
+
+    /// The lanes that arrive in the nearest launch in which any does.
+    pub fn together(&self) -> LaneSet {
+        let fewest = self.detours.iter().min().filter(|&&fewest| fewest != NEVER);
+        LaneSet::of(|lane| Some(&self.detours[lane]) == fewest)
+    }
+
+    fn or(self, other: Arrival) -> Arrival {
+        let detours = std::array::from_fn(|lane| self.detours[lane].min(other.detours[lane]));
+        Arrival { detours, basis: self.basis.max(other.basis) }
+    }
+
+    /// Those for which `goes` says yes, and with one more detour those for which it is not certain.
+    fn through(
+        self,
+        condition: &Lanes,
+        goes: impl Fn(usize) -> bool,
+        is_certain: impl Fn(usize) -> bool,
+    ) -> Arrival {
+        let detours = std::array::from_fn(|lane| match self.detours[lane] {
+            detours if detours == NEVER || goes(lane) => detours,
+            _ if is_certain(lane) => NEVER,
+            detours => (detours + 1).min(NEVER - 1),
+        });
+        Arrival {
+            detours,
+            basis: if condition.is_uniform() { self.basis } else { self.basis.max(condition.basis) },
+        }
+    }
+}
+
+impl Warp<'_> {
+    /// The lanes that execute `event`.
+    pub fn at(&self, event: EventId) -> Arrival {
+        let event = &self.flow[event];
+        let guard = self.value_in(event.guard, event.site.block);
+        let arrival = self.arrival(event.site.block);
+        arrival.through(&guard, |lane| guard.word(lane) & 1 != 0, |lane| guard.bits(lane).truth().is_some())
+    }
+
+    pub fn arrival(&self, block: BlockId) -> Arrival {
+        if let Some((header, earlier)) = &self.earlier
+            && block < *header
+        {
+            return earlier.arrival(block);
+        }
+        if let Some(&arrival) = self.arrivals.borrow().get(&block) {
+            return arrival;
+        }
+        let arrival = super::deep(|| self.find_arrival(block));
+        self.arrivals.borrow_mut().insert(block, arrival);
+        arrival
+    }
+
+    fn find_arrival(&self, block: BlockId) -> Arrival {
+        let cfg = &self.flow.cfg;
+        match (cfg.dominator(block), &self.earlier) {
+            _ if !self.flow.is_live(block) => Arrival::NOBODY,
+            (None, _) => {
+                let exists = |lane: usize| self.first_thread() + (lane as u32) < self.scenario.threads();
+                Arrival {
+                    detours: std::array::from_fn(|lane| if exists(lane) { 0 } else { NEVER }),
+                    ..Arrival::NOBODY
+                }
+            }
+            (_, Some((header, earlier))) if *header == block => {
+                cfg.latches(block).map(|latch| earlier.edge(latch, block)).fold(Arrival::NOBODY, Arrival::or)
+            }
+            // Whoever enters a branch or a loop comes out where it ends.
+            (Some(above), _) if cfg.post_dominator(above) == Some(block) => self.arrival(above),
+            _ => cfg.entries(block).map(|from| self.edge(from, block)).fold(Arrival::NOBODY, Arrival::or),
+        }
+    }
+
+    pub(super) fn edge(&self, from: BlockId, to: BlockId) -> Arrival {
+        let (cfg, arrival) = (&self.flow.cfg, self.arrival(from));
+        if arrival.possible().is_empty() || matches!(cfg[from].end, End::Next(_)) {
+            return arrival;
+        }
+        let id = self.flow.condition(from);
+        let condition = self.value_in(id, from);
+        let End::Fork { taken, .. } = cfg[from].end else {
+            let target = |lane| self.flow.switch_target(from, condition.word(lane));
+            let is_certain =
+                |lane| !condition.is_uniform() && condition.bits(lane).is_exact() && target(lane).is_some();
+            return arrival.through(&condition, |lane| target(lane) == Some(to), is_certain);
+        };
+        let goes = if to == taken { condition.holds() } else { LaneSet::ALL - condition.holds() };
+        let is_certain = |lane| condition.bits(lane).truth().is_some();
+        let leaves = cfg
+            .loop_of(from)
+            .is_some_and(|header| !cfg.loop_contains(header, to) && self.flow.values.home(id) >= header);
+        if leaves && (condition.basis > Basis::Launch || (goes & arrival.together()).is_empty()) {
+            // Those that stay in this pass leave in a later one.
+            let exits = cfg.loop_of(from).map_or(0, |header| cfg.loop_exits(header).count());
+            let leave_now = !(goes & arrival.together()).is_empty();
+            return arrival.through(&condition, |_| leave_now || exits == 1, |_| false);
+        }
+        arrival.through(&condition, |lane| goes.contains(lane), is_certain)
+    }
+}

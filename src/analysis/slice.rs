@@ -1,0 +1,146 @@
+//! The part of a loop that decides whether it ends, through data or through control.
+//!
+//! A spin counter or a back-off delay is not part of it, and so cannot hide that the loop is stuck.
+
+use std::collections::BTreeSet;
+
+use super::{Alias, EventId, Flow, Memory, Value, ValueId};
+use crate::cfg::{BlockId, End};
+use crate::ir::{Coherence, Space};
+
+#[derive(Debug)]
+pub struct Slice {
+    pub header: BlockId,
+    pub forks: BTreeSet<BlockId>,
+    pub events: BTreeSet<EventId>,
+    /// Those computed in the loop.
+    pub values: BTreeSet<ValueId>,
+    /// Those fixed before it.
+    pub inputs: BTreeSet<ValueId>,
+    /// The accesses to memory that other threads see, whose results count.
+    pub reads: Vec<EventId>,
+    blocks: BTreeSet<BlockId>,
+}
+
+enum Need {
+    Value(ValueId),
+    Event(EventId),
+    Block(BlockId),
+    Fork(BlockId),
+}
+
+impl Slice {
+    /// Nothing if the loop cannot be a wait: it reads no deciding memory, or moves on in every pass.
+    pub fn of_possible_wait(flow: &Flow, header: BlockId) -> Option<Slice> {
+        let cfg = &flow.cfg;
+        let (forks, events, values, inputs, blocks) = Default::default();
+        let mut slice = Slice { header, forks, events, values, inputs, blocks, reads: Vec::new() };
+        let is_check =
+            |from, to: BlockId| cfg[to].end == End::Trap && flow.values.home(flow.condition(from)) < header;
+        let exits = cfg.loop_exits(header).filter(|&(from, to)| flow.is_live(from) && !is_check(from, to));
+        slice.include(flow, exits.map(|(from, _)| Need::Fork(from)).collect());
+        if slice.reads.is_empty()
+            || slice.counts(flow)
+            || !slice.reads.iter().any(|&read| slice.may_reread(flow, read))
+        {
+            return None;
+        }
+        loop {
+            let feeds =
+                |write: &Memory| slice.events.iter().any(|&other| may_feed(flow, write, flow.memory(other)));
+            let writes = flow.events_in_loop(header).filter(|(id, event)| {
+                !slice.events.contains(id)
+                    && event.memory().is_some_and(|memory| memory.writes() && feeds(memory))
+            });
+            let needs: Vec<_> = writes.map(|(id, _)| Need::Event(id)).collect();
+            if needs.is_empty() {
+                return Some(slice);
+            }
+            slice.include(flow, needs);
+        }
+    }
+
+    pub fn is_input(&self, flow: &Flow, value: ValueId) -> bool {
+        !flow.cfg.loop_contains(self.header, flow.values.home(value))
+    }
+
+    fn include(&mut self, flow: &Flow, mut needs: Vec<Need>) {
+        let header = self.header;
+        let inside = |block: BlockId| flow.cfg.loop_contains(header, block);
+        while let Some(need) = needs.pop() {
+            match need {
+                Need::Value(id) if self.is_input(flow, id) => _ = self.inputs.insert(id),
+                Need::Value(id) if self.values.insert(id) => {
+                    needs.extend(flow.values[id].operands().map(Need::Value));
+                    for &(from, value) in flow.values.ways(id).iter().filter(|way| inside(way.0)) {
+                        needs.extend([Need::Value(value), Need::Fork(from)]);
+                    }
+                    if let Value::Read(event, _) = flow.values[id] {
+                        needs.push(Need::Event(event));
+                        if flow.memory(event).is_visible() && !self.reads.contains(&event) {
+                            self.reads.push(event);
+                        }
+                    }
+                }
+                Need::Event(id) if self.events.insert(id) => {
+                    let memory = flow.memory(id);
+                    needs.extend(memory.operands().chain([memory.address, flow[id].guard]).map(Need::Value));
+                    needs.push(Need::Block(flow[id].site.block));
+                }
+                Need::Block(block) if self.blocks.insert(block) => {
+                    needs.extend(
+                        flow.cfg
+                            .controllers(block)
+                            .iter()
+                            .filter(|&&fork| inside(fork))
+                            .map(|&fork| Need::Fork(fork)),
+                    );
+                }
+                Need::Fork(block) if self.forks.insert(block) => {
+                    needs.extend([Need::Value(flow.condition(block)), Need::Block(block)]);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The deciding variables that `header` carries from pass to pass.
+    pub fn carried<'a>(&'a self, flow: &'a Flow, header: BlockId) -> impl Iterator<Item = ValueId> + 'a {
+        flow.phis(header).iter().copied().filter(|phi| self.values.contains(phi))
+    }
+
+    /// Whether a deciding variable is stepped on every way round.
+    fn counts(&self, flow: &Flow) -> bool {
+        self.carried(flow, self.header).any(|phi| {
+            flow.values.ways(phi).iter().filter(|way| way.0 >= self.header).all(|way| {
+                let step = flow.values.sum_of(way.1).minus(&flow.values.sum_of(phi));
+                way.1 != phi && step.terms.iter().all(|term| self.is_input(flow, term.0))
+            })
+        })
+    }
+
+    /// Atomic and volatile reads always might. A plain one must keep its address on some way round.
+    fn may_reread(&self, flow: &Flow, read: EventId) -> bool {
+        let memory = flow.memory(read);
+        if matches!(memory.coherence, Coherence::Strong(_)) || memory.is_atomic() {
+            return true;
+        }
+        let is_phi = |id| matches!(flow.values[id], Value::Phi(..));
+        let parts = flow.values.closure([memory.address], |id| !self.is_input(flow, id) && !is_phi(id));
+        let moving: Vec<_> = parts.into_iter().filter(|&id| is_phi(id) && !self.is_input(flow, id)).collect();
+        let keeps = |phi, latch| {
+            flow.values.closure([flow.values.way(phi, latch)], |id| id != phi && is_phi(id)).contains(&phi)
+        };
+        flow.cfg.latches(self.header).any(|latch| moving.iter().all(|&phi| keeps(phi, latch)))
+    }
+}
+
+/// A thread polls what others write, but a plain read may well be of its own work.
+fn may_feed(flow: &Flow, write: &Memory, read: &Memory) -> bool {
+    let is_plain = !matches!(read.coherence, Coherence::Strong(_)) && !read.is_atomic();
+    match flow.alias(write, read) {
+        Alias::Same => true,
+        Alias::Maybe => is_plain,
+        Alias::Distinct => read.space == Space::Local && write.space == Space::Local,
+    }
+}
