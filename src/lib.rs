@@ -5,6 +5,8 @@
 // Until the command line is wired up, nothing uses these modules.
 #![allow(dead_code, unused_imports)]
 
+mod analysis;
+mod cfg;
 mod check;
 mod cli;
 mod confirm;

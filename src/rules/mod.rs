@@ -1,13 +1,34 @@
 //! The rules: one file each, with its check, messages and manual page.
 
+mod divergent_barrier;
+mod divergent_lock;
+mod divergent_wait;
+mod double_acquire;
+mod draft;
+mod driver;
 mod finding;
+mod fragile_lock;
+mod grid_wait;
+mod hoisted_poll;
+mod lock_leak;
+mod lock_order;
+mod manual;
+mod missing_reconvergence;
+mod narrow_scope;
+mod sync_under_lock;
+mod unfenced_lock;
+mod unsafe_aggregation;
+mod warp_sync_mask;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::{Function, Module};
+use crate::analysis::Kernel;
+use draft::Draft;
+pub use driver::{check_module, deleted_waits};
 pub use finding::*;
+use manual::Page;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -35,17 +56,48 @@ impl fmt::Display for Rule {
     }
 }
 
-/// Runs every rule on the functions of `module` that are `wanted`.
-pub fn check_module(module: &Module, wanted: &(dyn Fn(&Function) -> bool + Sync)) -> Verdict {
-    let checked = module.functions.iter().filter(|function| wanted(function));
-    Verdict {
-        checked: checked.map(|function| function.name.clone()).collect(),
-        findings: Vec::new(),
-        problems: vec!["no rule is built yet".to_owned()],
-    }
+/// What each rule's file provides.
+struct Definition {
+    page: Page,
+    check: fn(&Kernel) -> Vec<Draft>,
 }
 
-/// The waits of `reference`, a less optimised form of the same source, that `optimised` has lost.
-pub fn deleted_waits(_optimised: &Module, _reference: &Module) -> Vec<Finding> {
-    Vec::new()
+impl Rule {
+    pub const ALL: [Rule; 15] = [
+        Rule::DivergentLock,
+        Rule::DivergentWait,
+        Rule::MissingReconvergence,
+        Rule::HoistedPoll,
+        Rule::DivergentBarrier,
+        Rule::WarpSyncMask,
+        Rule::SyncUnderLock,
+        Rule::LockLeak,
+        Rule::DoubleAcquire,
+        Rule::LockOrder,
+        Rule::UnfencedLock,
+        Rule::NarrowScope,
+        Rule::UnsafeAggregation,
+        Rule::FragileLock,
+        Rule::GridWait,
+    ];
+
+    fn definition(self) -> &'static Definition {
+        match self {
+            Rule::DivergentLock => &divergent_lock::RULE,
+            Rule::DivergentWait => &divergent_wait::RULE,
+            Rule::MissingReconvergence => &missing_reconvergence::RULE,
+            Rule::HoistedPoll => &hoisted_poll::RULE,
+            Rule::DivergentBarrier => &divergent_barrier::RULE,
+            Rule::WarpSyncMask => &warp_sync_mask::RULE,
+            Rule::SyncUnderLock => &sync_under_lock::RULE,
+            Rule::LockLeak => &lock_leak::RULE,
+            Rule::DoubleAcquire => &double_acquire::RULE,
+            Rule::LockOrder => &lock_order::RULE,
+            Rule::UnfencedLock => &unfenced_lock::RULE,
+            Rule::NarrowScope => &narrow_scope::RULE,
+            Rule::UnsafeAggregation => &unsafe_aggregation::RULE,
+            Rule::FragileLock => &fragile_lock::RULE,
+            Rule::GridWait => &grid_wait::RULE,
+        }
+    }
 }

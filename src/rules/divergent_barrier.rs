@@ -1,0 +1,137 @@
+//! A barrier that some live threads do not reach, or reach elsewhere.
+
+use super::{Definition, Draft, Page, Role, Severity};
+use crate::analysis::{Action, EventId, Kernel, Mismatch, Needs, Obstacle, Stop, ValueId};
+use crate::ir::{Reconvergence, WARP_SIZE};
+
+pub(super) const RULE: Definition = Definition {
+    check,
+    page: Page {
+        summary: "A block or named barrier that some live threads do not reach, reach elsewhere, or cannot fill",
+        what: "- Lanes of one warp that wait at different barriers, as after a bounds check or a loop that some lanes run\n  \
+                 once more than others. The unaligned `barrier.sync` allows this and is not reported.\n\
+               - A barrier that other threads skip while they wait for something that comes after it.\n\
+               - A named barrier that expects more threads than can arrive.\n\n\
+               A thread that exits is not waited for, and whole warps may use different barrier instructions. A branch is\n\
+               reported only if a launch is found that splits a warp there; the finding names its threads.",
+        why: "Since Volta a barrier waits for every live thread, and `__syncthreads()` needs all lanes of a warp at the same\n\
+              instruction. Earlier GPUs counted a warp as soon as one lane arrived, so such code often ran there with a\n\
+              hidden race, and hangs after an upgrade.",
+        target: "sm_90",
+        faulty: r"
+__global__ void sum(const int* in, int* out, int n) {
+    __shared__ int total;
+    for (int i = threadIdx.x; i < n; i += blockDim.x) {
+        atomicAdd(&total, in[i]);
+        __syncthreads();
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) *out = total;
+}",
+        fix: "Make the condition around the barrier the same for the whole block, and guard only the work.",
+        fixed: r"
+__global__ void sum(const int* in, int* out, int n) {
+    __shared__ int total;
+    for (int base = 0; base < n; base += blockDim.x) {
+        if (base + threadIdx.x < n) atomicAdd(&total, in[base + threadIdx.x]);
+        __syncthreads();
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) *out = total;
+}",
+    },
+};
+
+const HELP: &str = "move the barrier out of the branch, or give all threads the same number of rounds and guard only the work";
+const ROLE_HELP: &str =
+    "let every thread call the barrier, or use a named barrier sized for those that do: `bar.sync 1, 64;`";
+const COUNT_HELP: &str =
+    "give the barrier the number of threads that really arrive, rounded up to whole warps";
+
+fn check(kernel: &Kernel) -> Vec<Draft> {
+    let elsewhere = kernel.mismatches().iter().filter_map(|mismatch| met_elsewhere(kernel, mismatch));
+    let unfilled = kernel.flow.events().filter_map(|(id, _)| cannot_fill(kernel, id));
+    elsewhere.chain(skipped_by_waiter(kernel)).chain(unfilled).collect()
+}
+
+fn met_elsewhere(kernel: &Kernel, mismatch: &Mismatch) -> Option<Draft> {
+    let (flow, split) = (kernel.flow, &mismatch.split);
+    let [Stop::Barrier(_), Stop::Barrier(_)] = mismatch.stops else { return None };
+    let [(barrier, arriving), (other, absent)] = mismatch.sides(flow);
+    let message = format!(
+        "{}{absent} never reach this barrier, where {arriving} of the same warp wait",
+        split.condition()
+    );
+    let severity = Severity::error_if(split.is_certain());
+    // One lane counts for its warp under the token stack, and where the barrier is merely predicated.
+    let counts_warps =
+        flow.root().reconvergence == Reconvergence::TokenStack || flow[barrier].guard != ValueId::TRUE;
+    let draft = if counts_warps {
+        Draft::wrong_result(severity, message, HELP)
+    } else {
+        Draft::hang(severity, message, HELP)
+    };
+    let branch = Some(split.site).filter(|&site| site != flow[barrier].site);
+    Some(
+        draft
+            .label(Role::Barrier, flow[barrier].site, format!("{arriving} wait here"))
+            .label(Role::Branch, branch, "the warp splits here")
+            .label(Role::Barrier, flow[other].site, format!("{absent} wait here instead")),
+    )
+}
+
+fn skipped_by_waiter(kernel: &Kernel) -> Vec<Draft> {
+    let flow = kernel.flow;
+    let skipped = kernel
+        .starvations()
+        .iter()
+        .filter(|(wait, starvation)| starvation.skips_barrier(kernel, &kernel.waits[*wait]));
+    let drafts = skipped.filter_map(|(wait, starvation)| {
+        let Obstacle::Sync(barrier) = starvation.obstacle else { return None };
+        let (waiter, writer) = (starvation.waiter, starvation.writer);
+        let message = format!("thread {waiter} never reaches this barrier: it stays alive, waiting for a write that comes after it");
+        let draft = Draft::hang(Severity::error_if(starvation.needs == Needs::Nothing), message, ROLE_HELP)
+            .label(Role::Barrier, flow[barrier].site, format!("thread {writer} waits here for the whole block"))
+            .label(Role::Wait, flow[kernel.waits[*wait].poll].site, format!("thread {waiter} polls here"))
+            .label(Role::Release, flow[starvation.write].site, "so this write is never made");
+        Some(draft)
+    });
+    drafts.collect()
+}
+
+fn cannot_fill(kernel: &Kernel, event: EventId) -> Option<Draft> {
+    let flow = kernel.flow;
+    let Action::Barrier(barrier) = flow[event].action else { return None };
+    let count = flow.values.as_constant(barrier.count.filter(|_| barrier.waits)?)?;
+    let may_be_same = |id: ValueId| {
+        id == barrier.id || [id, barrier.id].iter().any(|&id| flow.values.as_constant(id).is_none())
+    };
+    let arrivals = flow
+        .events()
+        .filter(|(_, other)| matches!(other.action, Action::Barrier(other) if may_be_same(other.id)));
+    let arrivals: Vec<_> = arrivals.map(|(id, _)| id).collect();
+    let arrives = |warp: std::rc::Rc<crate::analysis::Warp>, id: EventId| {
+        warp.passes(flow[id].site.block).any(|warp| !warp.at(id).possible().is_empty())
+    };
+    let mut most = 0;
+    for &scenario in &kernel.samples.scenarios {
+        let warps = kernel
+            .samples
+            .block(scenario, 0)
+            .filter(|warp| arrivals.iter().any(|&id| arrives(warp.clone(), id)));
+        most = most.max(warps.count() as u32 * WARP_SIZE as u32);
+        if most >= count {
+            return None;
+        }
+    }
+    let message = format!(
+        "this barrier waits for {count} threads, but at most {most} can arrive, whatever the block size"
+    );
+    (most > 0).then(|| {
+        Draft::hang(Severity::Error, message, COUNT_HELP).label(
+            Role::Barrier,
+            flow[event].site,
+            "it never fills",
+        )
+    })
+}

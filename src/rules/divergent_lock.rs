@@ -1,0 +1,109 @@
+//! Lanes of one warp contend for a lock, and the winner cannot reach its release.
+
+use super::{Definition, Draft, Page, Role, Severity};
+use crate::analysis::{Contention, Escape, Kernel, Lock, Rivals};
+use crate::cfg::End;
+use crate::ir::{FunctionKind, Op};
+
+pub(super) const RULE: Definition = Definition {
+    check,
+    page: Page {
+        summary: "Lanes of one warp contend for a lock, and the winner cannot reach its release while the losers spin",
+        what: "A loop that takes a word and retries until it succeeds, where two lanes of one warp can want the same\n\
+               word, the release lies outside the part of the loop that the losers wait for, and a failed pass has no\n\
+               YIELD or NANOSLEEP.\n\n\
+               It is an error if lanes collide in any launch. It is a warning if that needs particular data or a\n\
+               particular block shape, or if each lane has its own word but another warp wants the same ones.",
+        why: "A warp runs one side of a branch at a time. The lane that wins the lock leaves the loop and is parked at\n\
+              the reconvergence point until the others arrive. They never do, since they spin on the lock that it holds.\n\n\
+              Volta and later can switch sides, but only at a YIELD or NANOSLEEP. Code built for an older virtual\n\
+              architecture has none, and current compilers leave it out of some loops too. Moving the release into the\n\
+              loop is no cure: the compiler may move it back out.",
+        target: "sm_60",
+        faulty: r"
+__global__ void count(int* lock, int* total) {
+    while (atomicCAS(lock, 0, 1) != 0) {}
+    __threadfence();
+    *total += 1;
+    __threadfence();
+    atomicExch(lock, 0);
+}",
+        fix: "Let one lane of each warp at a time take the lock. Better still, combine the lanes' work first and let a\n\
+              single lane take it, or use one atomic and no lock.",
+        fixed: r"
+__global__ void count(int* lock, int* total) {
+    for (int turn = 0; turn < 32; ++turn) {
+        if (threadIdx.x % 32 == turn) {
+            while (atomicCAS(lock, 0, 1) != 0) {}
+            __threadfence();
+            *total += 1;
+            __threadfence();
+            atomicExch(lock, 0);
+        }
+        __syncwarp();
+    }
+}",
+    },
+};
+
+const HELP: &str = "let one lane of a warp at a time take the lock: `for (int i = 0; i < 32; ++i) { if (threadIdx.x % 32 == i) \
+                    { lock; work; unlock; } __syncwarp(); }`. On sm_70 and later, `__nanosleep(32)` in the loop also lets the winner run";
+
+fn check(kernel: &Kernel) -> Vec<Draft> {
+    kernel
+        .locks
+        .iter()
+        .filter(|lock| kernel.wait_of(lock).yields.is_none())
+        .filter_map(|lock| report(kernel, lock))
+        .collect()
+}
+
+fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
+    let (flow, wait, acquire) = (kernel.flow, kernel.wait_of(lock), kernel.acquire_of(lock));
+    let contention = kernel.contention(acquire)?;
+    let escapes = kernel.escapes(wait, &contention.warp, |event| lock.releases.contains(&event));
+    let stuck = escapes.iter().find_map(|escape| match *escape {
+        Escape::Stuck(release, parting) => Some((flow[release].site, parting)),
+        Escape::Free(_) => None,
+    });
+    let draft =
+        Draft::hang(Severity::error_if(contention.rivals == Rivals::Always), message(&contention), HELP)
+            .label(Role::Acquire, flow[acquire].site, "one lane wins the lock here")
+            .label(Role::Spin, wait.spin(flow), "the others try again, and never give way");
+    if let Some((release, parting)) = stuck {
+        return Some(draft.parting(parting, "the winner").label(
+            Role::Release,
+            release,
+            "so this release is never reached",
+        ));
+    }
+    // A lone `lock()` function leaves the release to its caller, which is further off still.
+    let returns =
+        flow.cfg.blocks().filter(|&block| flow.cfg[block].end == End::Exit).map(|block| flow.cfg.last(block));
+    let back = { returns }.find(|&site| matches!(flow.cfg.instruction(site).op, Op::Return { .. }))?;
+    (flow.root().kind == FunctionKind::Device && lock.releases.is_empty())
+        .then(|| draft.label(Role::Exit, back, "so the winner cannot return to release it"))
+}
+
+fn message(contention: &Contention) -> String {
+    let threads = contention.warp.describe(contention.lanes);
+    let stuck = "the winner cannot reach the release while the others spin";
+    match contention.rivals {
+        Rivals::Always => format!("{threads} share a warp and contend for this lock; {stuck}"),
+        Rivals::ForSomeData => {
+            format!(
+                "if data or parameters make two lanes of a warp want the same lock (say {threads}), {stuck}"
+            )
+        }
+        Rivals::InNarrowBlocks => {
+            let [x, y, z] = contention.warp.scenario.shape;
+            format!(
+                "in a block narrower than a warp, such as {x}×{y}×{z}, {threads} contend for this lock; {stuck}"
+            )
+        }
+        Rivals::OtherWarps => format!(
+            "with more than one warp, {threads} want the same locks as lanes of another; \
+             each warp's winners wait for its losers while holding what the other's losers need"
+        ),
+    }
+}

@@ -1,0 +1,84 @@
+//! A lane waits for a write that another lane of its warp cannot get to make.
+
+use super::{Definition, Draft, Page, Role, Severity};
+use crate::analysis::{Action, Kernel, Needs, Obstacle, Starvation, Wait};
+
+pub(super) const RULE: Definition = Definition {
+    check,
+    page: Page {
+        summary: "A lane waits for a write by another lane of its warp, which cannot run meanwhile",
+        what: "A loop that polls a flag, a ticket or a queue, where the write that would end it is made by another lane of\n\
+               the same warp, after the loop or on the other side of a branch, and a failed pass never gives way. Also,\n\
+               on any target, a write that comes after a warp sync or barrier which the waiter has yet to reach.\n\n\
+               Memory is taken to start as zero unless the kernel shows otherwise. It is a warning if the two lanes meet\n\
+               on one word only for particular data.",
+        why: "While one part of a warp spins, the rest does not run. A wait that works because the hardware happens to\n\
+              run the writer's side first is reported too: that order differs between generations, and on Hopper it\n\
+              depends on how many lanes are on each side.",
+        target: "sm_60",
+        faulty: r"
+__global__ void relay(volatile int* turn, int* order) {
+    while (*turn != threadIdx.x) {}
+    order[threadIdx.x] = clock();
+    __threadfence();
+    *turn = threadIdx.x + 1;
+}",
+        fix: "Order the lanes of a warp with `__syncwarp()` or a shuffle, and spin only for other warps.",
+        fixed: r"
+__global__ void relay(volatile int* turn, int* order) {
+    int warp = threadIdx.x / 32;
+    while (*turn != warp) {}
+    for (int lane = 0; lane < 32; ++lane) {
+        if (threadIdx.x % 32 == lane) order[threadIdx.x] = clock();
+        __syncwarp();
+    }
+    __threadfence();
+    if (threadIdx.x % 32 == 0) *turn = warp + 1;
+}",
+    },
+};
+
+const HELP: &str = "make the write before any lane starts to wait, with `__syncwarp()` between them, or give the waiter and \
+                    the writer different warps. On sm_70 and later, `__nanosleep(32)` in the loop also lets the writer run";
+const SYNC_HELP: &str = "make the write before the sync, or start waiting after it";
+
+fn check(kernel: &Kernel) -> Vec<Draft> {
+    kernel
+        .starvations()
+        .iter()
+        .filter_map(|(wait, starvation)| report(kernel, &kernel.waits[*wait], starvation))
+        .collect()
+}
+
+fn report(kernel: &Kernel, wait: &Wait, starvation: &Starvation) -> Option<Draft> {
+    let (flow, &Starvation { write, obstacle, waiter, writer, needs }) = (kernel.flow, starvation);
+    let when = match needs {
+        Needs::Nothing => "",
+        Needs::Data => "for some data or parameters, ",
+        Needs::OneWarp => "in a launch of one warp, ",
+    };
+    let start = |why: &str, help| {
+        let message = format!("{when}thread {waiter} waits for a write by thread {writer}, which {why}");
+        Draft::hang(Severity::error_if(needs == Needs::Nothing), message, help).label(
+            Role::Wait,
+            flow[wait.poll].site,
+            format!("thread {waiter} polls here"),
+        )
+    };
+    let draft = match obstacle {
+        Obstacle::Divergence(parting) => start("shares its warp and cannot run while it spins", HELP)
+            .label(Role::Spin, wait.spin(flow), "and tries again without giving way")
+            .parting(parting, &format!("thread {writer}")),
+        Obstacle::Sync(_) if starvation.skips_barrier(kernel, wait) => return None,
+        Obstacle::Sync(sync) => {
+            let role =
+                if matches!(flow[sync].action, Action::Barrier(_)) { Role::Barrier } else { Role::WarpSync };
+            start("first waits for it at a sync", SYNC_HELP).label(
+                role,
+                flow[sync].site,
+                format!("thread {writer} waits here for thread {waiter}"),
+            )
+        }
+    };
+    Some(draft.label(Role::Release, flow[write].site, "so this write is never made"))
+}

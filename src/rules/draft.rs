@@ -1,0 +1,85 @@
+//! A finding as a rule writes it, in terms of sites.
+
+use super::{Effect, Finding, Label, Role, Rule, Severity};
+use crate::analysis::{Flow, Parting};
+use crate::cfg::Site;
+use crate::ir::FunctionKind;
+
+pub(super) struct Draft {
+    pub severity: Severity,
+    effect: Effect,
+    message: String,
+    help: &'static str,
+    labels: Vec<(Role, Site, String)>,
+}
+
+impl Severity {
+    pub(super) fn error_if(is_certain: bool) -> Severity {
+        if is_certain { Severity::Error } else { Severity::Warning }
+    }
+}
+
+impl Draft {
+    pub fn hang(severity: Severity, message: impl Into<String>, help: &'static str) -> Draft {
+        Draft { severity, effect: Effect::Hang, message: message.into(), help, labels: Vec::new() }
+    }
+
+    pub fn wrong_result(severity: Severity, message: impl Into<String>, help: &'static str) -> Draft {
+        Draft { effect: Effect::WrongResult, ..Draft::hang(severity, message, help) }
+    }
+
+    /// The first label is the place of the finding.
+    pub fn label(mut self, role: Role, site: impl Into<Option<Site>>, message: impl Into<String>) -> Draft {
+        self.labels.extend(site.into().map(|site| (role, site, message.into())));
+        self
+    }
+
+    /// Labels where `who` is parked, or else where it is left behind.
+    pub fn parting(self, parting: Parting, who: &str) -> Draft {
+        match parting.parked {
+            Some(join) => self.label(
+                Role::Reconverge,
+                join,
+                format!("{who} is parked here until the spinning lanes arrive"),
+            ),
+            None => self.label(
+                Role::Branch,
+                parting.branch,
+                format!("the warp splits here, and {who} runs only if its side is picked first"),
+            ),
+        }
+    }
+
+    pub fn finish(self, rule: Rule, flow: &Flow) -> Finding {
+        let label = |(role, site, message): (Role, Site, String)| {
+            let instruction = flow.cfg.instruction(site);
+            let chain = std::iter::once(instruction).chain(flow.cfg.calls(site.block));
+            Label {
+                role,
+                message,
+                function: flow.cfg[site.block].function.name.clone(),
+                address: instruction.address,
+                instruction: instruction.text.clone(),
+                text_line: instruction.text_line,
+                source: chain
+                    .flat_map(|instruction| instruction.source.iter().flat_map(|lines| lines.iter().cloned()))
+                    .collect(),
+            }
+        };
+        let Draft { mut severity, effect, mut message, help, labels } = self;
+        if flow.root().kind == FunctionKind::Device {
+            severity = severity.min(Severity::Warning);
+            message += " (assuming that all lanes call this function with the same arguments)";
+        }
+        let labels = labels.into_iter().map(label).collect();
+        Finding {
+            rule,
+            severity,
+            effect,
+            kernel: flow.root().name.clone(),
+            message,
+            help: help.to_owned(),
+            labels,
+        }
+    }
+}

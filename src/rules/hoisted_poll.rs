@@ -1,0 +1,163 @@
+//! A wait that no longer reads memory.
+
+use super::{Definition, Draft, Page, Role, Severity};
+use crate::analysis::{Action, EventId, Flow, Kernel, Value, ValueId, Wait};
+use crate::cfg::{BlockId, End, Site};
+use crate::ir::{Coherence, Scope, SourceLine, Space};
+
+pub(super) const RULE: Definition = Definition {
+    check,
+    page: Page {
+        summary: "A wait that no longer reads memory",
+        what: "Three things that become of `while (*flag == 0) {}` when the read is an ordinary one:\n\n\
+               - The compiler reads the word once, before the loop, and leaves a loop that cannot end.\n\
+               - The read stays, but a stale cache line can answer it: it goes through the read-only cache (`__ldg`,\n  \
+                 `const __restrict__`), or it is a plain global load with no fence in the loop.\n\
+               - The compiler deletes the loop, and the kernel runs on without waiting.",
+        why: "The compiler and the caches may assume that no other thread changes a word that is read in the ordinary way.\n\
+              Such code often works with `-G` and hangs, or races, when it is optimised.",
+        target: "sm_90",
+        faulty: r"
+__global__ void hand_over(int* ready, int* out) {
+    if (threadIdx.x == 32) atomicExch(ready, 1);
+    if (threadIdx.x != 0) return;
+    while (*ready == 0) {}
+    *out = 1;
+}",
+        fix: "Read the word through a `volatile` pointer, or with `cuda::atomic_ref::load`.",
+        fixed: r"
+__global__ void hand_over(int* ready, int* out) {
+    if (threadIdx.x == 32) atomicExch(ready, 1);
+    if (threadIdx.x != 0) return;
+    while (*(volatile int*)ready == 0) {}
+    *out = 1;
+}",
+    },
+};
+
+const HELP: &str = "read the word through a `volatile` pointer, or with `cuda::atomic_ref::load`";
+
+fn check(kernel: &Kernel) -> Vec<Draft> {
+    let flow = kernel.flow;
+    let endless = endless_loops(flow).map(|(load, spin)| {
+        Draft::hang(
+            Severity::Error,
+            "this word is read once, before the loop that waits for it to change",
+            HELP,
+        )
+        .label(Role::Wait, flow[load].site, "the only read")
+        .label(Role::Spin, spin, "this loop never looks at memory again")
+    });
+    endless.chain(kernel.waits.iter().filter_map(|wait| stale(flow, wait))).collect()
+}
+
+/// Loops that nothing can end once a load has sent a thread into them, with that load.
+fn endless_loops<'f>(flow: &'f Flow) -> impl Iterator<Item = (EventId, Site)> + 'f {
+    let cfg = &flow.cfg;
+    cfg.blocks().filter(|&block| cfg.is_header(block) && flow.is_live(block)).filter_map(|header| {
+        let exits = cfg
+            .loop_exits(header)
+            .filter(|&(from, to)| flow.is_live(to) && flow.is_live(from) && cfg[to].end != End::Trap);
+        let mut conditions: Vec<_> = exits.map(|(from, _)| flow.condition(from)).collect();
+        // A kernel that serves requests for ever talks to somebody.
+        let communicates = flow.events_in_loop(header).any(|(_, event)| match &event.action {
+            Action::Memory(memory) => {
+                memory.coherence == Coherence::Strong(Scope::System) && !memory.writes()
+            }
+            action => matches!(action, Action::Foreign),
+        });
+        if communicates
+            || conditions.iter().any(|&condition| cfg.loop_contains(header, flow.values.home(condition)))
+        {
+            return None;
+        }
+        conditions.extend(
+            cfg.controllers(header).iter().filter(|&&fork| fork < header).map(|&fork| flow.condition(fork)),
+        );
+        let load = conditions.into_iter().find_map(|condition| tested_load(flow, condition))?;
+        Some((load, cfg.last(cfg.latches(header).last()?)))
+    })
+}
+
+/// The last load that `condition` tests and that the compiler was free to move.
+fn tested_load(flow: &Flow, condition: ValueId) -> Option<EventId> {
+    let reads =
+        flow.values.closure([condition], |_| true).into_iter().filter_map(|id| match flow.values[id] {
+            Value::Read(event, _) => Some(event),
+            _ => None,
+        });
+    reads.filter(|&event| is_movable(flow, event)).max()
+}
+
+fn is_movable(flow: &Flow, read: EventId) -> bool {
+    let memory = flow.memory(read);
+    memory.is_visible() && !memory.is_atomic() && memory.coherence != Coherence::Strong(Scope::System)
+}
+
+fn stale(flow: &Flow, wait: &Wait) -> Option<Draft> {
+    let (poll, events) = (flow.memory(wait.poll), wait.events(flow));
+    let refreshes = |&id: &EventId| match &flow[id].action {
+        Action::Memory(memory) => memory.place == poll.place && (memory.is_atomic() || memory.writes()),
+        action => matches!(
+            action,
+            Action::Fence { .. } | Action::InvalidateCache | Action::Barrier(_) | Action::Foreign
+        ),
+    };
+    let (severity, message) = match poll.coherence {
+        Coherence::ReadOnly => (
+            Severity::Error,
+            "this wait reads through the read-only cache, which need never see the write that it waits for",
+        ),
+        Coherence::Plain if poll.space != Space::Shared && !events.iter().any(refreshes) => (
+            Severity::Warning,
+            "if the write comes from another block, this plain read can be answered from a stale cache line for ever",
+        ),
+        _ => return None,
+    };
+    let draft = Draft::hang(severity, message, HELP)
+        .label(Role::Wait, flow[wait.poll].site, "the cache answers this read")
+        .label(Role::Spin, wait.spin(flow), "and nothing in the loop refreshes it");
+    Some(draft)
+}
+
+/// The waits of `before` of which no loop is left in `after`.
+pub(super) fn deleted(before: &Kernel, after: &Kernel) -> Vec<Draft> {
+    let lines = |flow: &Flow, site: Site| -> Vec<SourceLine> {
+        let chain = std::iter::once(flow.cfg.instruction(site)).chain(flow.cfg.calls(site.block));
+        chain
+            .flat_map(|instruction| instruction.source.iter().flat_map(|lines| lines.iter().cloned()))
+            .collect()
+    };
+    let spins = after.waits.iter().flat_map(|wait| [after.flow[wait.poll].site, wait.spin(after.flow)]);
+    let hoisted = endless_loops(after.flow).flat_map(|(load, spin)| [after.flow[load].site, spin]);
+    let kept: Vec<_> = spins.chain(hoisted).map(|site| lines(after.flow, site)).collect();
+    let is_kept = |site: Site| {
+        let ours = lines(before.flow, site);
+        // Without line numbers nothing can be matched, and so nothing is claimed.
+        ours.is_empty() || kept.iter().any(|theirs| theirs.is_empty() || theirs.contains(&ours[0]))
+    };
+    let is_gone = |wait: &&Wait| {
+        let header: BlockId = wait.spin(before.flow).block;
+        let is_idle = wait.events(before.flow).iter().all(|&id| match &before.flow[id].action {
+            Action::Memory(memory) => is_movable(before.flow, id) && !memory.writes(),
+            action => matches!(action, Action::Mark(_) | Action::Yield),
+        });
+        before.flow.is_live(header)
+            && is_idle
+            && !is_kept(before.flow[wait.poll].site)
+            && !is_kept(wait.spin(before.flow))
+    };
+    let report = |wait: &Wait| {
+        Draft::wrong_result(
+            Severity::Error,
+            "the compiler deleted this wait, so the kernel runs on without waiting",
+            HELP,
+        )
+        .label(
+            Role::Wait,
+            before.flow[wait.poll].site,
+            "this read is not volatile, so the loop counts as having no effect",
+        )
+    };
+    before.waits.iter().filter(is_gone).map(report).collect()
+}

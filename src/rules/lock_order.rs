@@ -1,0 +1,69 @@
+//! Threads hold one lock and wait for another, in orders that form a ring.
+
+use super::{Definition, Draft, Page, Role, Severity};
+use crate::analysis::{Kernel, Nesting};
+
+pub(super) const RULE: Definition = Definition {
+    check,
+    page: Page {
+        summary: "Threads wait for one lock while keeping another, in both orders or in an order that depends on the thread",
+        what: "Nested locks for which a launch is found where threads hold and want the words in a ring. Taking the lower\n\
+               address first, walking a list hand over hand, and dropping the first lock when the second is busy are sound.",
+        why: "Each thread of the ring holds what the one before it needs. Whether they overlap is a matter of timing, so\n\
+              the kernel may pass every test and hang under load.",
+        target: "sm_90",
+        faulty: r"
+__device__ void lock(int* word) { while (atomicCAS(word, 0, 1) != 0) {} __threadfence(); }
+__device__ void unlock(int* word) { __threadfence(); atomicExch(word, 0); }
+
+__global__ void pay(int* locks, int* balances) {
+    if (threadIdx.x % 32 != 0) return;
+    int payer = threadIdx.x / 32, payee = payer ^ 1;
+    lock(&locks[payer]);
+    lock(&locks[payee]);
+    balances[payer] -= 10;
+    balances[payee] += 10;
+    unlock(&locks[payee]);
+    unlock(&locks[payer]);
+}",
+        fix: "Take the locks in one order everywhere, such as the lower index first.",
+        fixed: r"
+__device__ void lock(int* word) { while (atomicCAS(word, 0, 1) != 0) {} __threadfence(); }
+__device__ void unlock(int* word) { __threadfence(); atomicExch(word, 0); }
+
+__global__ void pay(int* locks, int* balances) {
+    if (threadIdx.x % 32 != 0) return;
+    int payer = threadIdx.x / 32, payee = payer ^ 1;
+    lock(&locks[min(payer, payee)]);
+    lock(&locks[max(payer, payee)]);
+    balances[payer] -= 10;
+    balances[payee] += 10;
+    unlock(&locks[payee]);
+    unlock(&locks[payer]);
+}",
+    },
+};
+
+const HELP: &str = "take the locks in one order everywhere: `lock(min(a, b)); lock(max(a, b));`";
+
+fn check(kernel: &Kernel) -> Vec<Draft> {
+    let flow = kernel.flow;
+    let report = |&Nesting { outer, inner, thread, rival, is_certain, .. }: &Nesting| {
+        let (rival, rival_waits) = rival?;
+        let name = |(id, block): (u32, u32)| {
+            if thread.1 == rival.1 { format!("thread {id}") } else { format!("thread {id} of block {block}") }
+        };
+        let when = if is_certain { "" } else { "for some data or parameters, " };
+        let message = format!(
+            "{when}{} keeps one lock and waits for another that {} keeps while it waits in turn, round a ring",
+            name(thread),
+            name(rival)
+        );
+        let draft = Draft::hang(Severity::error_if(is_certain), message, HELP)
+            .label(Role::Wait, flow[inner].site, "each waits here for its second lock")
+            .label(Role::Acquire, flow[outer].site, "keeping the one taken here")
+            .label(Role::Wait, (rival_waits != inner).then(|| flow[rival_waits].site), "the other order");
+        Some(draft)
+    };
+    kernel.nestings().iter().filter_map(report).collect()
+}

@@ -1,0 +1,41 @@
+//! A rule's manual page, from which both `docs/rules` and `warplock explain RULE` are made.
+
+use super::Rule;
+
+pub(super) struct Page {
+    /// One line, without a full stop.
+    pub summary: &'static str,
+    pub what: &'static str,
+    pub why: &'static str,
+    /// The target for which the first example is reported and the second is not.
+    pub target: &'static str,
+    pub faulty: &'static str,
+    pub fix: &'static str,
+    pub fixed: &'static str,
+}
+
+impl Rule {
+    pub fn summary(self) -> &'static str {
+        self.definition().page.summary
+    }
+
+    /// As Markdown.
+    pub fn page(self) -> String {
+        let Page { summary, what, why, target, faulty, fix, fixed } = self.definition().page;
+        let (faulty, fixed) = (faulty.trim(), fixed.trim());
+        format!(
+            "# {self}\n\n{summary}.\n\n## What it reports\n\n{what}\n\n## Why it matters\n\n{why}\n\n\
+             ## Example\n\nReported with `--arch {target}`:\n\n```cuda\n{faulty}\n```\n\n\
+             ## Fix\n\n{fix}\n\n```cuda\n{fixed}\n```\n"
+        )
+    }
+
+    /// A Markdown table of all rules, linked to their pages.
+    pub fn index() -> String {
+        let rows = Rule::ALL.map(|rule| format!("| [`{rule}`]({rule}.md) | {} |\n", rule.summary()));
+        format!(
+            "# Rules\n\n`warplock explain RULE` prints a rule's page.\n\n| rule | reports |\n|---|---|\n{}",
+            rows.concat()
+        )
+    }
+}

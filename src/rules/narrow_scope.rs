@@ -1,0 +1,90 @@
+//! A block-scope lock or atomic that guards what several blocks touch.
+
+use super::{Definition, Draft, Page, Role, Severity};
+use crate::analysis::{Alias, EventId, Holder, Kernel, Lock};
+use crate::ir::{Coherence, Scope, Space, Special};
+
+pub(super) const RULE: Definition = Definition {
+    check,
+    page: Page {
+        summary: "A block-scope lock or atomic guarding what several blocks touch",
+        what: "An atomic with block scope (`atomicAdd_block`, `cuda::thread_scope_block`) on a global word that does not\n\
+               depend on the block. Also a lock of which each block has its own, around an update of a word that all\n\
+               blocks share, in a kernel that looks at its block's id.",
+        why: "Block scope promises nothing between blocks. A lock built from it admits one holder in each block, or shows the\n\
+              next holder stale data. With a single block the code is right, which is why it is a warning.",
+        target: "sm_90",
+        faulty: r"
+__global__ void count(int* total) {
+    atomicAdd_block(total, 1);
+}",
+        fix: "Use device scope for anything that more than one block touches, or give each block its own word.",
+        fixed: r"
+__global__ void count(int* total) {
+    atomicAdd(total, 1);
+}",
+    },
+};
+
+const HELP: &str = "use device scope (`atomicCAS`, `__threadfence()`, `cuda::thread_scope_device`) on a word in global memory, \
+                    or give each block its own data";
+
+fn check(kernel: &Kernel) -> Vec<Draft> {
+    let flow = kernel.flow;
+    let mut narrow: Vec<EventId> = Vec::new();
+    for (id, memory) in flow.accesses() {
+        let is_narrow = memory.is_atomic()
+            && memory.coherence == Coherence::Strong(Scope::Block)
+            && memory.space == Space::Global;
+        if is_narrow
+            && narrow.iter().all(|&known| flow.alias(flow.memory(known), memory) != Alias::Same)
+            && kernel.is_shared_by_blocks(id)
+        {
+            narrow.push(id);
+        }
+    }
+    let atomics = narrow.into_iter().map(|id| {
+        Draft::wrong_result(
+            Severity::Warning,
+            "with more than one block, they all use this word, but its atomic has only block scope",
+            HELP,
+        )
+        .label(Role::Access, flow[id].site, "ordered only among the threads of one block")
+    });
+    atomics.chain(kernel.locks.iter().filter_map(|lock| lock_of_one_block(kernel, lock))).collect()
+}
+
+fn lock_of_one_block(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
+    let (flow, acquire) = (kernel.flow, kernel.acquire_of(lock));
+    let word = flow.memory(acquire);
+    let is_narrow = word.space == Space::Shared
+        || word.coherence == Coherence::Strong(Scope::Block) && !kernel.is_shared_by_blocks(acquire);
+    if !is_narrow
+        || lock.releases.is_empty()
+        || !flow.uses(|special| matches!(special, Special::BlockId(_) | Special::GridDim(_)))
+    {
+        return None;
+    }
+    let mut accesses = Vec::new();
+    kernel.critical_section(lock, (), |id, meaning, ()| {
+        accesses.extend(
+            flow[id]
+                .memory()
+                .filter(|memory| meaning == Holder::Continues && !memory.is_atomic())
+                .map(|memory| (id, memory)),
+        );
+    });
+    let is_read =
+        |write| accesses.iter().any(|(_, read)| !read.writes() && flow.alias(read, write) == Alias::Same);
+    let (update, _) = accesses
+        .iter()
+        .find(|(id, memory)| memory.writes() && is_read(memory) && kernel.is_shared_by_blocks(*id))?;
+    let draft = Draft::wrong_result(
+        Severity::Warning,
+        "with more than one block, each has its own copy of this lock, but they all update one word under it",
+        HELP,
+    )
+    .label(Role::Acquire, flow[acquire].site, "this keeps out only threads of the same block")
+    .label(Role::Access, flow[*update].site, "every block updates this word");
+    Some(draft)
+}
