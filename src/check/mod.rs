@@ -75,6 +75,7 @@ impl Checker<'_> {
                 notes: vec![format!("checked as far as {source} and any other source use it")],
                 ..InputReport::empty(unit)
             },
+            None if input::is_host_header(&unit.path) => InputReport::empty(unit),
             None => self.check_unit(&unit),
         };
         let pairs = sources.into_par_iter().zip(units).with_max_len(1);

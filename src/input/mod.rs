@@ -156,8 +156,17 @@ fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
     }
 }
 
-pub fn mentions_device_code(text: &str) -> bool {
+fn mentions_device_code(text: &str) -> bool {
     text.contains("__global__") || text.contains("__device__")
+}
+
+/// A C++ header that shows no sign of CUDA, and may well not compile by itself.
+pub fn is_host_header(path: &Path) -> bool {
+    let has_cuda = |text: String| {
+        mentions_device_code(&text)
+            || ["atomicCAS", "atomicExch", "threadIdx", "__sync"].iter().any(|word| text.contains(word))
+    };
+    is_header(path) && !has_extension(path, &["cuh"]) && !text::read(path).map_or(true, has_cuda)
 }
 
 pub fn is_header(path: &Path) -> bool {

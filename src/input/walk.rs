@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Content, text};
-use super::{InputError, classify_text, cubin, fatbin, has_extension, is_header, mentions_device_code, read};
+use super::{
+    Content, InputError, classify_text, cubin, fatbin, has_extension, is_header, is_host_header, read,
+};
 
 /// Prose and other languages quote PTX and SASS without being either.
 #[rustfmt::skip]
@@ -54,10 +55,10 @@ fn holds_cuda(path: &Path) -> bool {
     if has_extension(path, QUOTING_EXTENSIONS) {
         return false;
     }
-    let Ok(bytes) = read(path) else { return true };
     if is_header(path) {
-        return mentions_device_code(&text::decode(&bytes));
+        return !is_host_header(path);
     }
+    let Ok(bytes) = read(path) else { return true };
     match fatbin::find(&bytes) {
         _ if cubin::is_cubin(&bytes) => true,
         Ok(None) => {

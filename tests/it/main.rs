@@ -1,5 +1,11 @@
 //! Tests of the built command. They are one program, so that they link and find toolkits once.
 
+mod cache;
 mod fixtures;
 mod gpu;
+mod inputs;
+mod project;
+mod reports;
 mod support;
+mod team;
+mod toolkit;

@@ -103,6 +103,11 @@ impl Project {
         Run::of(self.command().args(shlex::split(line).unwrap()))
     }
 
+    /// `warplock check` with a JSON report.
+    pub fn check(&self, line: &str) -> Run {
+        self.warplock(&format!("check --format json {line}"))
+    }
+
     /// Runs a program of the toolkit, which must succeed, and returns what it printed.
     pub fn tool(&self, name: &str, line: &str) -> String {
         Run::of(self.enter(&mut self.cuda.tool(name)).args(shlex::split(line).unwrap())).exits(0).stdout
@@ -150,6 +155,28 @@ impl Run {
         serde_json::from_str(&self.stdout)
             .unwrap_or_else(|error| panic!("{error}:\n{}{}", self.stdout, self.stderr))
     }
+
+    /// The errors and warnings of a JSON report, each as its values for `fields`. `file` and `line` are
+    /// those of the first label.
+    pub fn findings(&self, fields: &str) -> Vec<String> {
+        let describe = |finding: &Value| {
+            let value = |field| {
+                finding.get(field).unwrap_or(&finding["labels"][0][field]).to_string().replace('"', "")
+            };
+            fields.split(' ').map(value).collect::<Vec<_>>().join(" ")
+        };
+        items(&self.json()["findings"])
+            .iter()
+            .filter(|finding| finding["severity"] != "note")
+            .map(describe)
+            .collect()
+    }
+
+    /// The inputs of a JSON report, each with its status.
+    pub fn inputs(&self) -> Vec<String> {
+        let describe = |input: &Value| format!("{} {}", text(&input["input"]), text(&input["status"]));
+        items(&self.json()["inputs"]).iter().map(describe).collect()
+    }
 }
 
 /// The elements of a JSON array.
@@ -161,4 +188,19 @@ pub fn items(array: &Value) -> &[Value] {
 #[track_caller]
 pub fn text(string: &Value) -> &str {
     string.as_str().unwrap()
+}
+
+/// A lock that every thread takes, which hangs under the old scheduling. It acquires on line 2.
+pub const FAULTY: &str = "__global__ void count(int* lock, int* total) {
+    while (atomicCAS(lock, 0, 1) != 0) {}
+    __threadfence();
+    *total += 1;
+    __threadfence();
+    atomicExch(lock, 0);
+}
+";
+
+/// The same lock, taken by one thread of each block.
+pub fn sound() -> String {
+    FAULTY.replacen("{\n", "{ if (threadIdx.x != 0) return;\n", 1)
 }

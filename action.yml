@@ -1,0 +1,29 @@
+name: warplock
+description: Finds deadlocks in CUDA kernels. Needs no GPU, and installs a CUDA toolkit if the runner has none.
+inputs:
+  arguments:
+    description: Paths and options for `warplock check`, separated by white space
+    default: ""
+  format:
+    description: github for annotations, or sarif for code scanning
+    default: github
+  output:
+    description: A file for the report, in place of the log
+    default: ""
+runs:
+  using: composite
+  steps:
+    - name: Build warplock
+      shell: bash
+      run: cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$RUNNER_TEMP/warplock"
+    - name: Check
+      shell: bash
+      # Inputs go through the environment, so that the shell never reads them as code.
+      env:
+        ARGUMENTS: ${{ inputs.arguments }}
+        FORMAT: ${{ inputs.format }}
+        OUTPUT: ${{ inputs.output }}
+      run: |
+        read -r -d '' -a arguments <<< "$ARGUMENTS" || true
+        if [ -n "$OUTPUT" ]; then exec > "$OUTPUT"; fi
+        "$RUNNER_TEMP/warplock/bin/warplock" check --install-toolkit --format "$FORMAT" "${arguments[@]}"
