@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::memo::Memoized;
-use super::{deleted, unused};
+use super::{Unit, deleted, unused};
 use crate::input::{Builder, Content, Image, Input, InputError, Recipe};
 use crate::ir::{Function, Target};
 use crate::rules::{self, Finding};
@@ -41,9 +41,18 @@ pub struct ExaminedImage {
     pub findings: Vec<Finding>,
 }
 
-pub fn examine(builder: Builder, input: &Input, recipe: &Recipe) -> Result<Examined, InputError> {
+pub fn examine(
+    builder: Builder,
+    unit: &Unit,
+    input: &Input,
+    recipe: &Recipe,
+) -> Result<Examined, InputError> {
     let mut examined = Examined::default();
-    for image in builder.build(input, recipe)? {
+    for mut image in builder.build(input, recipe)? {
+        for function in &mut image.module.functions {
+            let stated = unit.launch_of(&function.name).and_then(|launch| launch.block);
+            function.attributes.block_shape = function.attributes.block_shape.or(stated.map(|block| block.0));
+        }
         let inlined = unused::Inlined::in_kernels_of(&image.module);
         let wanted =
             |function: &Function| builder.kernels.selects(&function.name) && !inlined.holds(function);

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::input::{Builder, Content, Input, InputError, Recipe, paths, text};
+use crate::launch::StatedLaunch;
 use crate::toolkit::{Cache, Flags, Toolkit, stamp};
 
 /// Variables through which nvcc or the host compiler take flags, or find programs and headers.
@@ -39,6 +40,7 @@ impl Memo {
     pub fn recall<T: Memoized>(
         &self,
         builder: Builder,
+        launches: &[StatedLaunch],
         input: &Input,
         recipe: &Recipe,
         work: impl FnOnce() -> Result<T, InputError>,
@@ -49,8 +51,16 @@ impl Memo {
         let absolute = |path: &Path| std::path::absolute(path).ok();
         let place = is_source.then(|| (absolute(&input.path), absolute(&flags.directory.join("."))));
         let compiler = flags.host_compiler().map(|path| stamp(&path));
-        let parts: [&dyn Debug; 7] =
-            [&T::KIND, &self.setting, &place, &flags.arguments, &compiler, builder.kernels, recipe];
+        let parts: [&dyn Debug; 8] = [
+            &T::KIND,
+            &self.setting,
+            &place,
+            &flags.arguments,
+            &compiler,
+            builder.kernels,
+            &launches,
+            recipe,
+        ];
         let key = blake3::Hasher::new()
             .update(format!("{parts:?}").as_bytes())
             .update(input.bytes_of(recipe))

@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use crate::input::{self, Builder, Content, Input, InputError, KernelFilter, Plan, Recipe, paths};
+use crate::launch::{LaunchOptions, StatedLaunch};
 use crate::toolkit::{Flags, Toolkit};
 pub use baseline::{Baseline, Identity, identify};
 use examine::{Examined, examine};
@@ -34,11 +35,18 @@ pub struct Unit {
     pub path: PathBuf,
     /// With the targets.
     pub flags: Flags,
+    /// The first that names a kernel counts.
+    pub launches: Vec<StatedLaunch>,
 }
 
 impl Unit {
     pub fn bare(path: &Path) -> Unit {
-        Unit { path: path.to_owned(), flags: Flags::default() }
+        Unit { path: path.to_owned(), flags: Flags::default(), launches: Vec::new() }
+    }
+
+    pub fn launch_of(&self, kernel: &str) -> Option<&LaunchOptions> {
+        let names_it = |launch: &&StatedLaunch| KernelFilter(vec![launch.kernel.clone()]).selects(kernel);
+        self.launches.iter().find(names_it).map(|launch| &launch.options)
     }
 
     pub fn name(&self) -> String {
@@ -116,7 +124,7 @@ impl Checker<'_> {
     }
 
     fn check_recipe(&self, unit: &Unit, input: &Input, recipe: &Recipe) -> Result<Examined, InputError> {
-        let work = || self.recall(unit, input, recipe, || examine(self.builder(unit), input, recipe));
+        let work = || self.recall(unit, input, recipe, || examine(self.builder(unit), unit, input, recipe));
         // A bug that one image runs into must not cost the results of all the others.
         let result = catch_unwind(AssertUnwindSafe(work));
         self.progress.finished(unit);
@@ -134,7 +142,7 @@ impl Checker<'_> {
         work: impl FnOnce() -> Result<T, InputError>,
     ) -> Result<T, InputError> {
         match &self.memo {
-            Some(memo) => memo.recall(self.builder(unit), input, recipe, work),
+            Some(memo) => memo.recall(self.builder(unit), &unit.launches, input, recipe, work),
             None => work(),
         }
     }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{Identity, Unit};
 use crate::ir::{SourceLine, Target};
+use crate::launch::Engine;
 use crate::rules::{Finding, Label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -100,13 +101,9 @@ pub struct Confirmation {
     pub outcome: ConfirmationOutcome,
     /// What was run, and what it did.
     pub detail: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Engine {
-    Gpu,
-    Sim,
+    /// The shell command that repeats a hang.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reproducer: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 
 use super::config::Configs;
 use super::select::{Project, Selection, Shard};
-use super::{Outcome, Status, ToolkitOptions, git, print, progress, tell};
+use super::{Outcome, Status, ToolkitOptions, confirm, git, print, progress, tell};
 use crate::check::suppress::{self, Coverage};
 use crate::check::{self, Baseline, Checker, InputReport, InputStatus, Memo};
 use crate::input::{KernelFilter, paths};
@@ -58,8 +58,10 @@ pub struct Arguments {
     /// Neither read nor write cached results
     #[arg(long, help_heading = "Project")]
     no_cache: bool,
+    #[command(flatten)]
+    confirmation: confirm::Options,
     /// Passed on to nvcc, such as -I, -D or -G
-    #[arg(last = true, value_name = "NVCC_FLAGS")]
+    #[arg(last = true, value_name = "NVCC_FLAGS", help_heading = "Arguments")]
     flags: Vec<String>,
 }
 
@@ -102,7 +104,10 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
             Cache::open().filter(|_| !arguments.no_cache).map(|cache| Memo::new(cache, toolkit.as_ref()));
         let kernels = &KernelFilter(arguments.kernel.clone());
         let checker = Checker { toolkit: toolkit.as_ref(), kernels, memo, progress: &progress::bar() };
-        let selection = select(arguments, &mut project, &root, &checker)?;
+        let mut selection = select(arguments, &mut project, &root, &checker)?;
+        for unit in &mut selection.units {
+            unit.launches.splice(..0, arguments.confirmation.launches.clone());
+        }
         checker.check(selection.units).into_iter().chain(selection.refused).collect::<Vec<_>>()
     };
     inputs.iter().for_each(tell_messages);
@@ -121,8 +126,9 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     if let Some(baseline) = baseline.or(written) {
         inputs.iter_mut().for_each(|input| input.accept(|found| baseline.holds(found)));
     }
+    let confirmed = arguments.confirmation.apply(&mut inputs, toolkit.as_ref());
     print(&report::render(&inputs, arguments.format, style(arguments, &root)))?;
-    status(&inputs, arguments)
+    Ok(status(&inputs, arguments)?.max(confirmed))
 }
 
 fn select(

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::Outcome;
 use crate::check::InputReport;
 use crate::input::{paths, text};
+use crate::launch::StatedLaunch;
 use crate::rules::{Rule, Severity};
 use crate::suggest;
 use crate::toolkit::Flags;
@@ -27,6 +28,7 @@ struct Document {
     exclude: Vec<String>,
     build_dir: Option<PathBuf>,
     baseline: Option<PathBuf>,
+    launches: Vec<String>,
     rules: BTreeMap<Rule, Level>,
 }
 
@@ -45,6 +47,7 @@ pub struct Config {
     pub flags: Flags,
     pub build_dir: Option<PathBuf>,
     pub baseline: Option<PathBuf>,
+    pub launches: Vec<StatedLaunch>,
     exclude: Option<Gitignore>,
     rules: BTreeMap<Rule, Level>,
 }
@@ -85,6 +88,11 @@ impl Config {
             flags,
             build_dir: document.build_dir.map(|path| folder.join(path)),
             baseline: document.baseline.map(|path| folder.join(path)),
+            launches: document
+                .launches
+                .iter()
+                .map(|text| StatedLaunch::read(text, folder))
+                .collect::<Result<_, _>>()?,
             exclude: Some(exclude.build()?),
             rules: document.rules,
         })

@@ -2,6 +2,7 @@
 
 mod check;
 mod config;
+mod confirm;
 mod git;
 mod progress;
 mod run;

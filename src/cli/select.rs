@@ -124,7 +124,11 @@ impl Project {
             match build {
                 Ok(flags) => {
                     let flags = flags.followed_by(&config.flags).followed_by(&self.flags);
-                    selection.units.push(Unit { path: path.clone(), flags });
+                    selection.units.push(Unit {
+                        path: path.clone(),
+                        flags,
+                        launches: config.launches.clone(),
+                    });
                 }
                 Err(cause) => selection.refused.push(InputReport::failed(Unit::bare(&path), cause.clone())),
             }

@@ -1,5 +1,138 @@
-//! Runs kernels to see whether findings come true.
+//! Runs kernels to see whether findings come true; `docs/confirming.md` describes the method.
+//!
+//! `search` varies a `guess` until a `trial` in the simulator hangs at the finding's `site`. `on_sim`
+//! and `on_gpu` turn that into a verdict, and `serial` does the same for wrong results.
 
+mod builds;
+mod guess;
+mod on_gpu;
+mod on_sim;
+mod search;
+mod serial;
+mod site;
 mod subject;
+mod tell;
+mod trial;
+mod vary;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use rayon::prelude::*;
+
+use crate::check::{Confirmation, InputReport, Reported};
+use crate::gpu::{Card, Gpu, GpuError};
+use crate::input::{Content, Input};
+use crate::launch::Engine;
+use crate::rules::{Effect, Severity};
+use crate::toolkit::Toolkit;
+use builds::{Builds, Rebuild};
+use on_gpu::Bench;
+use site::Site;
 pub use subject::Subject;
+use trial::Case;
+
+pub struct Confirmer<'a> {
+    pub toolkit: Option<&'a Toolkit>,
+    /// For each launch on a card.
+    pub timeout: Duration,
+}
+
+impl Confirmer<'_> {
+    /// Gives every error and warning a confirmation.
+    pub fn in_simulator(&self, reports: &mut [InputReport]) {
+        reports
+            .par_iter_mut()
+            .for_each(|report| self.each(report, Engine::Sim, |builds, found| self.simulate(builds, found)));
+    }
+
+    /// The same on a card. With `may_simulate`, what the card cannot run goes to the simulator.
+    pub fn on_gpu(&self, reports: &mut [InputReport], gpu: &mut Gpu, may_simulate: bool) {
+        let mut bench = Bench { gpu, timeout: self.timeout };
+        for report in reports {
+            self.each(report, Engine::Gpu, |builds, found| match stand_in(builds, found, bench.gpu.card()) {
+                Ok(subject) => {
+                    let mut case = self.case(builds, found, subject);
+                    case.rebuild.take_if(
+                        |it| matches!(it, Rebuild::Yielding(target) if !bench.gpu.card().runs(target.real)),
+                    );
+                    match found.finding.effect {
+                        Effect::Hang => case.confirm_on_gpu(&mut bench),
+                        Effect::WrongResult => case.compare_with_serial(Some(&mut bench)),
+                    }
+                }
+                Err(_) if may_simulate => Ok(self
+                    .simulate(builds, found)
+                    .unwrap_or_else(|why| Confirmation::inconclusive(Engine::Sim, why))),
+                Err(cause) => Err(format!("it was not run: {cause}. --confirm=sim needs no card.")),
+            });
+        }
+    }
+
+    /// Records why no finding could be tried on a card.
+    pub fn give_up(&self, reports: &mut [InputReport], error: &GpuError) {
+        reports.iter_mut().for_each(|report| {
+            self.each(report, Engine::Gpu, |_, _| Err(format!("it was not run: {error}.")))
+        });
+    }
+
+    /// An error of `confirm` is why its finding stays inconclusive.
+    fn each(
+        &self,
+        report: &mut InputReport,
+        engine: Engine,
+        mut confirm: impl FnMut(&Builds, &Reported) -> Result<Confirmation, String>,
+    ) {
+        let mut grave =
+            report.findings.iter_mut().filter(|found| found.finding.severity > Severity::Note).peekable();
+        if grave.peek().is_none() {
+            return;
+        }
+        let builds =
+            Input::open(&report.unit.path).map(|input| Builds::new(input, &report.unit, self.toolkit));
+        for found in grave {
+            // A bug that one kernel runs into must not cost the findings.
+            let result = builds.as_ref().map_err(ToString::to_string).and_then(|builds| {
+                catch_unwind(AssertUnwindSafe(|| confirm(builds, found))).unwrap_or_else(|_| {
+                    Err("warplock ran into a bug of its own; please report it.".to_owned())
+                })
+            });
+            found.confirmation = Some(result.unwrap_or_else(|why| Confirmation::inconclusive(engine, why)));
+        }
+    }
+
+    fn simulate(&self, builds: &Builds, found: &Reported) -> Result<Confirmation, String> {
+        let subject = builds
+            .get(&found.finding.kernel, found.target)
+            .map_err(|cause| format!("it was not run: {cause}."))?;
+        let case = self.case(builds, found, subject);
+        match found.finding.effect {
+            Effect::Hang => case.confirm_in_simulator(),
+            Effect::WrongResult => case.compare_with_serial(None),
+        }
+    }
+
+    fn case<'c>(&self, builds: &'c Builds, found: &'c Reported, subject: Rc<Subject>) -> Case<'c> {
+        let mut stated = builds.unit.launch_of(&found.finding.kernel).cloned().unwrap_or_default();
+        if found.finding.effect == Effect::WrongResult {
+            stated.grid.get_or_insert(serial::CONTENDING_BLOCKS);
+        }
+        let rebuild = subject.target().and_then(|target| Rebuild::for_finding(found.finding.rule, target));
+        Case { builds, site: Site::new(found, &subject), subject, stated, rebuild, spent: Default::default() }
+    }
+}
+
+/// The build that `card` runs for a finding. It must schedule lanes as the finding's own target does.
+fn stand_in(builds: &Builds, found: &Reported, card: &Card) -> Result<Rc<Subject>, String> {
+    if let Content::Listing(_) = builds.input.content {
+        return Err("a card cannot run a listing".to_owned());
+    }
+    let subject = builds.get(&found.finding.kernel, found.target.map(|target| card.stand_in_for(target)))?;
+    match subject.target().zip(found.target) {
+        Some((built, wanted)) if built.has_old_scheduling() != wanted.has_old_scheduling() => {
+            Err(format!("{card} cannot run this input with the scheduling of {wanted}"))
+        }
+        _ => Ok(subject),
+    }
+}

@@ -8,7 +8,7 @@ use crate::ir::{Arch, Function, FunctionKind, Module, Target};
 use crate::launch::{InvalidLaunch, Launch, Setup};
 
 /// What source is built for where neither the user nor a card says otherwise.
-const DEFAULT_ARCH: Arch = Arch::new(90);
+pub const DEFAULT_ARCH: Arch = Arch::new(90);
 
 pub struct Subject {
     pub image: Image,

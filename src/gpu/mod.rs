@@ -92,7 +92,7 @@ pub struct Run {
 
 /// A card that is safe to hang, or that the user insisted on.
 pub struct Gpu {
-    device: u16,
+    choice: CardChoice,
     card: Card,
     /// Kept for as long as its kernels finish, since a new context takes about half a second.
     worker: Option<Worker>,
@@ -107,7 +107,14 @@ impl Gpu {
                  choose another card with --device, or pass --force-gpu"
             )));
         }
-        Ok(Gpu { device: choice.device, card, worker: Some(worker) })
+        Ok(Gpu { choice, card, worker: Some(worker) })
+    }
+
+    /// The options of `warplock run` that choose this card.
+    pub fn options(&self) -> Vec<String> {
+        let CardChoice { device, force_gpu } = self.choice;
+        let device = (device > 0).then(|| format!("--device={device}"));
+        device.into_iter().chain(force_gpu.then(|| "--force-gpu".to_owned())).collect()
     }
 
     pub fn card(&self) -> &Card {
@@ -136,7 +143,7 @@ impl Gpu {
     fn ask(&mut self, request: &Request, blobs: &[&[u8]], timeout: Duration) -> Result<Run, GpuError> {
         let mut worker = match self.worker.take() {
             Some(worker) => worker,
-            None => Worker::start(self.device)?.0,
+            None => Worker::start(self.choice.device)?.0,
         };
         protocol::send(&mut worker.requests, request, blobs).map_err(|_| worker.died())?;
         let (Reply::Ran(mut run), dumps) = worker.reply(timeout.saturating_add(DRIVER_ALLOWANCE))? else {
@@ -164,7 +171,7 @@ impl Card {
     pub fn stand_in_for(&self, target: Target) -> Target {
         if self.runs(target.real) {
             target
-        } else if target.virtual_arch.number < 70 && target.virtual_arch.number <= self.capability {
+        } else if target.has_old_scheduling() && target.virtual_arch.number <= self.capability {
             Target { real: self.arch(), virtual_arch: target.virtual_arch }
         } else {
             self.arch().into()

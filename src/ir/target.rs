@@ -34,6 +34,13 @@ impl Arch {
     }
 }
 
+impl Target {
+    /// Whether its code is scheduled as before Volta, on whichever card.
+    pub fn has_old_scheduling(self) -> bool {
+        self.virtual_arch.number < 70
+    }
+}
+
 impl From<Arch> for Target {
     fn from(arch: Arch) -> Target {
         Target { real: arch, virtual_arch: arch }

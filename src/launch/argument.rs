@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::InvalidLaunch;
@@ -55,7 +55,7 @@ pub struct Preset {
     pub argument: Argument,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     pub kind: ValueKind,
     /// Zero above the value's own bytes.
@@ -63,7 +63,7 @@ pub struct Value {
 }
 
 /// Each holds its size in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ValueKind {
     Signed(u8),
     Unsigned(u8),
@@ -147,6 +147,19 @@ impl Contents {
             },
             _ => return Ok(None),
         }))
+    }
+}
+
+impl Argument {
+    /// Makes relative `file:` paths start from `folder`.
+    pub fn anchor(&mut self, folder: &Path) {
+        match self {
+            Argument::Buffer(Contents::File(path), _) => *path = folder.join(&*path),
+            Argument::Buffer(_, fields) | Argument::Struct(fields) => {
+                fields.iter_mut().for_each(|field| field.argument.anchor(folder))
+            }
+            Argument::Value(_) | Argument::Array(..) => {}
+        }
     }
 }
 

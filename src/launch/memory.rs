@@ -76,6 +76,37 @@ impl Region {
 }
 
 impl Setup {
+    /// A buffer in the user's terms, such as `the buffer at offset 8 in argument 0`.
+    pub fn name_of(&self, buffer: BufferIndex) -> String {
+        let offset_in = |region: &Region| {
+            region
+                .patches
+                .iter()
+                .find(|(_, patch)| *patch == Patch::Pointer(buffer))
+                .map(|(offset, _)| *offset)
+        };
+        let argument = offset_in(&self.parameters).and_then(|offset| {
+            let index = self.offsets.iter().rposition(|&start| start <= offset)?;
+            Some((offset - self.offsets[index], format!("argument {index}"), true))
+        });
+        let variable = || {
+            self.variables
+                .iter()
+                .find_map(|(name, region)| Some((offset_in(region)?, variable_name(name), false)))
+        };
+        let outer = || {
+            let mut buffers = self.buffers.iter().enumerate();
+            buffers.find_map(|(index, region)| {
+                Some((offset_in(region)?, self.name_of(BufferIndex(index)), false))
+            })
+        };
+        match argument.or_else(variable).or_else(outer) {
+            Some((0, argument, true)) => argument,
+            Some((offset, holder, _)) => format!("the buffer at offset {offset} in {holder}"),
+            None => "a buffer".to_owned(),
+        }
+    }
+
     /// The buffer that an argument points to; for a struct, the one that its first field does.
     pub fn buffer_of(&self, argument: usize) -> Option<BufferIndex> {
         self.parameters.pointer_at(*self.offsets.get(argument)?)

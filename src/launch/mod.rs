@@ -22,7 +22,7 @@ pub struct Launch {
 }
 
 /// The part between `<<<` and `>>>`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
     pub grid: Dim3,
     pub block: Dim3,
@@ -31,7 +31,7 @@ pub struct Shape {
 }
 
 /// `X[,Y[,Z]]`, none of them 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dim3(pub [u32; 3]);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +75,10 @@ impl Launch {
 }
 
 impl Shape {
+    pub fn threads(self) -> u64 {
+        self.grid.count().saturating_mul(self.block.count())
+    }
+
     /// Refuses what no card can launch.
     pub fn validate(self) -> Result<(), InvalidLaunch> {
         let exceeds = |size: Dim3, limit: [u32; 3]| size.0.iter().zip(limit).any(|(&size, most)| size > most);

@@ -1,5 +1,6 @@
 //! A launch as the user states it: whole for `run`, and perhaps in part for `--confirm`.
 
+use std::path::Path;
 use std::str::FromStr;
 
 use super::{Argument, Dim3, InvalidLaunch, Launch, Preset, Shape, parse_bytes};
@@ -48,16 +49,32 @@ pub struct StatedLaunch {
     pub options: LaunchOptions,
 }
 
+impl StatedLaunch {
+    /// Reads one from a file in `folder`.
+    pub fn read(text: &str, folder: &Path) -> Result<StatedLaunch, InvalidLaunch> {
+        let mut launch: StatedLaunch =
+            text.parse().map_err(|error| InvalidLaunch(format!("in the launch `{text}`: {error}")))?;
+        let LaunchOptions { arguments, presets, .. } = &mut launch.options;
+        let all = arguments.iter_mut().chain(presets.iter_mut().map(|preset| &mut preset.argument));
+        all.for_each(|argument| argument.anchor(folder));
+        Ok(launch)
+    }
+}
+
 impl FromStr for StatedLaunch {
     type Err = InvalidLaunch;
 
     fn from_str(text: &str) -> Result<StatedLaunch, InvalidLaunch> {
         let words =
             shlex::split(text).ok_or_else(|| InvalidLaunch("a quotation mark is not closed".to_owned()))?;
-        clap::Parser::try_parse_from(words).map_err(|error| {
+        let launch: StatedLaunch = clap::Parser::try_parse_from(words).map_err(|error| {
             let message = error.to_string();
             let cause = message.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
             InvalidLaunch(format!("{cause}; write a launch like 'insert --grid 2 --block 64'"))
-        })
+        })?;
+        let LaunchOptions { grid, block, .. } = launch.options;
+        Shape { grid: grid.unwrap_or_default(), block: block.unwrap_or_default(), shared_bytes: 0 }
+            .validate()?;
+        Ok(launch)
     }
 }

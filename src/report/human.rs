@@ -6,9 +6,10 @@ use std::path::Path;
 use miette::{GraphicalReportHandler, GraphicalTheme, MietteDiagnostic};
 
 use super::{Style, listed, name_of, printable, snippet, summary, targets_by_verb};
-use crate::check::{ConfirmationOutcome, Engine, Fault, InputReport, Reported, faults};
+use crate::check::{ConfirmationOutcome, Fault, InputReport, Reported, faults};
 use crate::input::demangle;
 use crate::ir::Target;
+use crate::launch::Engine;
 use crate::rules::Severity;
 
 /// The column in which the facts under a snippet start.
@@ -75,6 +76,7 @@ fn facts(fault: &Fault, style: Style) -> String {
         };
         let engine = if confirmation.engine == Engine::Gpu { "on the GPU" } else { "in the simulator" };
         add(heading, &format!("{engine}: {}", confirmation.detail), true);
+        confirmation.reproducer.iter().for_each(|command| add("repeat it", command, false));
     }
     add("help", &lead.finding.help, true);
     text
@@ -120,7 +122,7 @@ fn describe(targets: impl IntoIterator<Item = Target>) -> String {
             100..130 => "Blackwell",
             _ => return target.to_string(),
         };
-        let has_old_scheduling = target.virtual_arch.number < 70 && target.real.number >= 70;
+        let has_old_scheduling = target.has_old_scheduling() && target.real.number >= 70;
         format!("{target} ({family}{})", if has_old_scheduling { ", with pre-Volta scheduling" } else { "" })
     };
     targets.into_iter().map(describe).collect::<Vec<_>>().join(", ")

@@ -8,7 +8,7 @@ use super::memory::Words;
 use super::reads::{ReadLog, Source};
 use super::{BlockOrder, BranchOrder};
 use crate::ir::{Bank, Data, Function, Instruction, Module, Reconvergence};
-use crate::launch::{BufferIndex, Setup, Shape};
+use crate::launch::{BufferIndex, Setup, Shape, variable_name};
 
 /// A position in the code of all functions, laid end to end.
 pub type Pc = u32;
@@ -107,20 +107,14 @@ impl<'a> Program<'a> {
 
     fn allocate(&mut self, module: &Module, setup: &Setup) {
         let buffers = setup.buffers.iter().enumerate().map(|(index, buffer)| {
-            let argument = (0..setup.offsets.len())
-                .find(|&argument| setup.buffer_of(argument) == Some(BufferIndex(index)));
-            (
-                argument.map_or(format!("buffer {index}"), |argument| format!("argument {argument}")),
-                Source::Buffer(BufferIndex(index)),
-                buffer.size,
-            )
+            (setup.name_of(BufferIndex(index)), Source::Buffer(BufferIndex(index)), buffer.size)
         });
         let mut start = FIRST_REGION;
         for (name, source, size) in buffers.chain(
             module
                 .variables
                 .iter()
-                .map(|(name, variable)| (name.to_string(), Source::Variable(name.clone()), variable.size)),
+                .map(|(name, variable)| (variable_name(name), Source::Variable(name.clone()), variable.size)),
         ) {
             self.regions.push(Region { name, source, start, size });
             // The gap makes an overrun a fault instead of a write to the next buffer.

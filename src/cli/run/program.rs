@@ -45,7 +45,7 @@ pub fn run(
         gpu.run_program(&program.path, &arguments.program_arg, arguments.timeout.unwrap_or(PROGRAM_TIMEOUT))?;
     let (mut explanation, mut findings) = (String::new(), Vec::new());
     if run.outcome == launch::Outcome::Hang {
-        let mut unit = Unit { path: input.path.clone(), flags: builder.flags.clone() };
+        let mut unit = Unit { flags: builder.flags.clone(), ..Unit::bare(&input.path) };
         unit.flags.aim_at(&[target]);
         let checker = Checker {
             toolkit: builder.toolkit,

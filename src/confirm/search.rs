@@ -1,0 +1,112 @@
+//! Finds a launch that reaches a finding, by changing whichever guess has come nearest so far.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::guess::{self, Block, Cell, Guess, Route};
+use super::trial::{Case, Trial, Verdict};
+use super::vary;
+use crate::sim::{BranchOrder, Source};
+
+/// In warp instructions, like [`Case::spent`].
+pub const FULL_EFFORT: u64 = 6_000_000;
+/// How much longer to look for a decisive control, once there is a hang without one.
+const SECOND_THOUGHTS: u64 = 500_000;
+const DECISIVE: u8 = 3;
+
+pub struct Searched {
+    pub best: Rc<Trial>,
+    pub launches: usize,
+}
+
+impl Case<'_> {
+    /// The error is why not even the first guess fits, which is then the fault of what the user stated.
+    pub fn search(
+        &self,
+        start: Guess,
+        order: BranchOrder,
+        effort: u64,
+        is_enough: impl Fn(&Trial) -> bool,
+    ) -> Result<Searched, String> {
+        let constants = self.site.constants(&self.subject);
+        let mut limit = self.spent.get() + effort;
+        let mut best = Rc::new(self.try_guess(start, order)?);
+        let mut tried = FxHashSet::from_iter([best.launch.to_options()]);
+        let mut behaviours = FxHashSet::from_iter([best.signature()]);
+        // The untried neighbours of each trial that did something new, and a queue of those trials.
+        let mut neighbours = vec![vary::neighbours(&best, &constants).into_iter()];
+        let mut queue = BinaryHeap::from([(best.progress(), Reverse(0))]);
+        while let Some(&(_, Reverse(position))) = queue.peek() {
+            if best.strength() > 0 {
+                limit = limit.min(self.spent.get() + SECOND_THOUGHTS);
+            }
+            if is_enough(&best) || self.spent.get() >= limit {
+                break;
+            }
+            let Some(guess) = neighbours[position].next() else {
+                queue.pop();
+                continue;
+            };
+            if !tried.insert(self.launch(&guess).to_options()) {
+                continue;
+            }
+            let Ok(trial) = self.try_guess(guess, order) else { continue };
+            if behaviours.insert(trial.signature()) {
+                queue.push((trial.progress(), Reverse(neighbours.len())));
+                neighbours.push(vary::neighbours(&trial, &constants).into_iter());
+            }
+            if is_enough(&trial) || rank(&trial) > rank(&best) {
+                best = Rc::new(trial);
+            }
+        }
+        Ok(Searched { best, launches: tried.len() })
+    }
+
+    /// The smallest launch that hangs at the finding, or else the one that came nearest.
+    pub fn find_hang(&self, start: Guess, order: BranchOrder, effort: u64) -> Result<Searched, String> {
+        let mut searched = self.search(start, order, effort, |trial| trial.strength() == DECISIVE)?;
+        let strength = searched.best.strength();
+        let smaller = vary::smaller(&searched.best.guess).into_iter().filter(|_| strength > 0);
+        let mut trials = smaller.filter_map(|guess| self.try_guess(guess, order).ok());
+        // A launch that lacks the thread that would have ended the wait shows nothing.
+        let is_as_good =
+            |trial: &Trial| trial.strength() >= strength && trial.reached >= searched.best.reached;
+        if let Some(smallest) = trials.find(is_as_good) {
+            searched.best = Rc::new(smallest);
+        }
+        Ok(searched)
+    }
+
+    /// The same trial without what it never read, which makes for a shorter reproducer.
+    pub fn tidied(&self, trial: &Rc<Trial>) -> Rc<Trial> {
+        let was_read = |offset: u64| {
+            let word = (Route { root: Source::Parameters, through: Vec::new() }, offset & !3);
+            trial.reads.iter().any(|words| words.contains(&word))
+        };
+        let mut guess = trial.guess.clone();
+        if let Some(block) = guess.roots.get_mut(&Source::Parameters) {
+            block.cells.retain(|&offset, cell| was_read(offset) || matches!(cell, Cell::Pointer(_)));
+            // A card may go where the simulator did not, and eight bytes are most often a pointer.
+            let unread = guess::parameters(&self.subject.kernel().attributes).into_iter();
+            let unread =
+                unread.filter(|it| it.size == 8 && it.offset % 8 == 0 && !was_read(it.offset.into()));
+            unread.for_each(|parameter| Block::point(block, parameter.offset.into()));
+        }
+        if !trial.needs_dynamic_shared && !matches!(trial.verdict, Verdict::Unknown(_)) {
+            guess.shape.shared_bytes = 0;
+        }
+        match self.try_guess(guess, trial.order) {
+            Ok(tidy) if rank(&tidy) >= rank(trial) => Rc::new(tidy),
+            _ => trial.clone(),
+        }
+    }
+}
+
+/// What to report is a clean run where there is one, even if a faulting one went further.
+fn rank(trial: &Trial) -> impl Ord + use<> {
+    let is_telling = trial.reached[0] && !matches!(trial.verdict, Verdict::Spoilt(_));
+    (trial.strength(), is_telling, trial.progress())
+}

@@ -1,0 +1,124 @@
+//! Puts evidence into words, and into the command that repeats it.
+
+use std::path::{self, Path};
+
+use super::trial::{Case, Control, Difference, Evidence};
+use crate::check::{Confirmation, ConfirmationOutcome};
+use crate::input::{KernelFilter, template_name};
+use crate::ir::FunctionKind;
+use crate::launch::{Engine, Launch};
+use crate::sim::{Group, State, Word};
+
+impl Confirmation {
+    pub(super) fn new(engine: Engine, outcome: ConfirmationOutcome, detail: String) -> Confirmation {
+        Confirmation { engine, outcome, detail, reproducer: None }
+    }
+
+    pub(super) fn inconclusive(engine: Engine, detail: String) -> Confirmation {
+        Confirmation::new(engine, ConfirmationOutcome::Inconclusive, detail)
+    }
+
+    /// `tried` says what finished.
+    pub(super) fn not_reproduced(engine: Engine, tried: &str) -> Confirmation {
+        let detail =
+            format!("{tried}. That does not show the kernel to be safe; --launch can state another launch.");
+        Confirmation::new(engine, ConfirmationOutcome::NotReproduced, detail)
+    }
+}
+
+impl Control {
+    /// The subject of "… finished".
+    pub fn describe(&self, hung: &Launch) -> String {
+        match self.difference {
+            Difference::FewerThreads => self.launch.shape.to_string(),
+            Difference::Rebuilt(rebuild) => format!("the same launch, {rebuild},"),
+            Difference::OtherData => {
+                let (own, other) = (self.launch.to_options(), hung.to_options());
+                let mut pairs = own.chunks(2).enumerate();
+                let changed = pairs.find(|&(index, pair)| other.chunks(2).nth(index) != Some(pair));
+                format!(
+                    "the same launch with other data ({})",
+                    changed.map_or(String::new(), |(_, pair)| pair.join(" "))
+                )
+            }
+        }
+    }
+}
+
+impl Evidence {
+    /// The word that says most about the hang: one that was written, if there is any.
+    pub fn word(&self) -> Option<&Word> {
+        let words = &self.witness.words;
+        words.iter().find(|word| word.writer.is_some() || word.stale_value.is_some()).or(words.first())
+    }
+}
+
+impl Case<'_> {
+    /// Who is stuck at the finding, and who with them.
+    pub fn describe_hang(&self, evidence: &Evidence) -> String {
+        let Some(stuck) = self.site.stuck(&evidence.witness) else { return String::new() };
+        let describe = |group: &Group| {
+            let verb = if group.place.lanes.count() == 1 { "is" } else { "are" };
+            format!("{} {verb} {}", group.place.lanes, group.state)
+        };
+        let mut text = format!("in {}, {}", stuck.place.warp, describe(stuck));
+        let is_apart = |other: &&Group| {
+            let is_spinning = |group: &Group| matches!(group.state, State::Spinning { .. });
+            other.place.warp == stuck.place.warp
+                && other.place.lanes != stuck.place.lanes
+                && !(is_spinning(other) && is_spinning(stuck))
+        };
+        if let Some(other) = evidence.witness.groups.iter().find(is_apart) {
+            text += &format!(", while {}", describe(other));
+        }
+        match evidence.word() {
+            Some(Word { value, stale_value: Some(stale), location, .. }) => {
+                text += &format!(
+                    "; {location} holds {}, but the cache still says {}",
+                    *value as i32, *stale as i32
+                );
+            }
+            Some(Word { value, writer: Some(writer), location, .. }) => {
+                text += &format!(
+                    "; {location} holds {}, written by {} of {}",
+                    *value as i32, writer.lanes, writer.warp
+                );
+            }
+            _ => {}
+        }
+        text
+    }
+
+    /// The `warplock run` command for a launch, quoted for a POSIX shell.
+    pub fn reproducer(&self, engine: Engine, launch: &Launch, options: &[String]) -> Option<String> {
+        let (flags, given) = (&self.builds.unit.flags, &self.builds.input.path);
+        let is_elsewhere = !flags.directory.as_os_str().is_empty() && !flags.arguments.is_empty();
+        let path = match given.to_str()? {
+            _ if is_elsewhere => path::absolute(given).ok()?,
+            text if text.starts_with('-') => Path::new(".").join(given),
+            _ => given.clone(),
+        };
+        let start =
+            ["warplock", "run", path.to_str()?, "--kernel", &self.kernel_name(), "--on", &engine.to_string()];
+        let mut words: Vec<String> = start.map(str::to_owned).into();
+        words.extend(
+            self.subject.target().into_iter().flat_map(|target| ["--arch".to_owned(), target.to_string()]),
+        );
+        words.extend(launch.to_options().into_iter().chain(options.iter().cloned()));
+        words.extend(
+            (!flags.arguments.is_empty()).then(|| "--".to_owned()).into_iter().chain(flags.arguments.clone()),
+        );
+        let command = shlex::try_join(words.iter().map(String::as_str)).ok()?;
+        let folder = shlex::try_quote(flags.directory.to_str()?).ok()?;
+        Some(if is_elsewhere { format!("cd {folder} && {command}") } else { command })
+    }
+
+    /// The short name if no other kernel goes by it.
+    fn kernel_name(&self) -> String {
+        let own = &self.subject.kernel().name;
+        let filter = KernelFilter(vec![template_name(own)]);
+        let kernels = self.subject.module().functions.iter().filter(|it| it.kind == FunctionKind::Kernel);
+        let selected: Vec<_> = kernels.map(|it| &it.name).filter(|name| filter.selects(name)).collect();
+        if selected == [own] { template_name(own) } else { own.to_string() }
+    }
+}

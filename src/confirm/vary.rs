@@ -1,0 +1,135 @@
+//! The guesses that lie one change away from a tried one, most promising first.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+
+use super::guess::{Block, Fill, Guess, Route};
+use super::trial::{Trial, Words};
+use crate::launch::{Dim3, Value, ValueKind};
+use crate::sim::Source;
+
+/// A grid and a block. Small enough that a card ends a hang at once.
+type Size = ([u32; 3], [u32; 3]);
+
+const LINEAR: [Size; 7] = [
+    ([1, 1, 1], [32, 1, 1]),
+    ([1, 1, 1], [64, 1, 1]),
+    ([2, 1, 1], [32, 1, 1]),
+    ([1, 1, 1], [128, 1, 1]),
+    ([4, 1, 1], [1, 1, 1]),
+    ([1, 1, 1], [21, 1, 1]),
+    ([4, 1, 1], [128, 1, 1]),
+];
+/// Only for kernels that look at `y` or `z`.
+const SPATIAL: [Size; 4] =
+    [([1, 1, 1], [8, 4, 1]), ([2, 2, 1], [16, 16, 1]), ([1, 1, 1], [32, 4, 1]), ([2, 2, 2], [4, 4, 4])];
+pub const LARGE_NUMBER: i32 = 1000;
+const NUMBERS: [i32; 3] = [2, LARGE_NUMBER, 1];
+const MAX_BUFFER_BYTES: u64 = 4 << 20;
+const FEW: NonZeroU32 = NonZeroU32::new(4).unwrap();
+const SEVERAL: NonZeroU32 = NonZeroU32::new(37).unwrap();
+const ONE: Value = Value { kind: ValueKind::Float(4), bits: 1f32.to_bits() as u64 };
+
+/// `constants` are what the code compares with, and so what a lock's free value may be.
+pub fn neighbours(trial: &Trial, constants: &[Value]) -> Vec<Guess> {
+    let (guess, mut guesses) = (&trial.guess, Vec::new());
+    if trial.has_faulted {
+        guesses.extend(trial.reads.iter().map(|words| pointing(guess, words)));
+        guesses.push(guess.with(|guess| guess.buffer_bytes = (8 * guess.buffer_bytes).min(MAX_BUFFER_BYTES)));
+    }
+    if let Some(polled) = &trial.polled {
+        for &value in [Value::i32(1), Value::i32(-1)].iter().chain(constants) {
+            guesses.push(filled(guess, &polled[0].0, Fill::Repeat(value)));
+            guesses.push(holding(guess, polled, value));
+        }
+    }
+    let sizes = LINEAR.iter().chain(if trial.is_spatial { &SPATIAL[..] } else { &[] });
+    guesses.extend(sizes.clone().map(|&size| resized(guess, size)));
+    guesses.extend(other_data(trial));
+    guesses.extend(sizes.map(|&size| resized(guess, size).with(|guess| guess.number = LARGE_NUMBER)));
+    for words in &trial.reads {
+        let values = [1, 0, -1, 2, LARGE_NUMBER].map(Value::i32).into_iter().chain([ONE]);
+        guesses.extend(
+            values.chain(constants.iter().copied().take(3)).map(|value| holding(guess, words, value)),
+        );
+    }
+    // A pointer that is tested before it is used causes no fault while it is null.
+    guesses.extend(
+        trial
+            .reads
+            .iter()
+            .filter(|words| words[0].0.root != Source::Parameters || !words[0].0.through.is_empty())
+            .map(|words| pointing(guess, words)),
+    );
+    guesses.retain(|other| other != guess);
+    guesses
+}
+
+/// The same threads with other sizes, or with other contents in one buffer.
+pub fn other_data(trial: &Trial) -> Vec<Guess> {
+    let guess = &trial.guess;
+    let mut guesses: Vec<Guess> = NUMBERS.map(|number| guess.with(|guess| guess.number = number)).into();
+    let mut seen = BTreeSet::new();
+    let routes: Vec<&Route> =
+        trial.reads.iter().map(|words| &words[0].0).filter(|&route| seen.insert(route)).collect();
+    let repeated = [Value::i32(1), Value::i32(-1), ONE].map(Fill::Repeat);
+    for fill in repeated.into_iter().chain([Fill::Random(FEW), Fill::Indices, Fill::Random(SEVERAL)]) {
+        guesses.extend(routes.iter().map(|route| filled(guess, route, fill)));
+    }
+    guesses.retain(|other| other != guess);
+    guesses
+}
+
+/// Launches with more contention, for a card whose timing lets a small one through.
+pub fn larger(trial: &Trial) -> Vec<Guess> {
+    let sizes = match trial.is_spatial {
+        true => [LINEAR[0], SPATIAL[0], SPATIAL[2], SPATIAL[1]],
+        false => [LINEAR[0], LINEAR[3], LINEAR[6], ([8, 1, 1], [256, 1, 1])],
+    };
+    let resized = sizes.map(|size| resized(&trial.guess, size));
+    let busier = resized.iter().skip(2).map(|guess| guess.with(|guess| guess.number = LARGE_NUMBER));
+    resized.iter().cloned().chain(busier).collect()
+}
+
+/// Smallest first.
+pub fn smaller(guess: &Guess) -> Vec<Guess> {
+    let blocks = [[1, 1, 1], [2, 1, 1], [1, 2, 1], [32, 1, 1], [64, 1, 1], guess.shape.block.0];
+    let grids = [[1, 1, 1], [2, 1, 1], guess.shape.grid.0];
+    let mut guesses: Vec<_> =
+        grids.iter().flat_map(|&grid| blocks.map(|block| resized(guess, (grid, block)))).collect();
+    guesses.retain(|other| other.shape.threads() < guess.shape.threads());
+    guesses.sort_by_key(|other| other.shape.threads());
+    guesses
+}
+
+fn resized(guess: &Guess, (grid, block): Size) -> Guess {
+    guess.with(|guess| (guess.shape.grid, guess.shape.block) = (Dim3(grid), Dim3(block)))
+}
+
+fn filled(guess: &Guess, route: &Route, fill: Fill) -> Guess {
+    let can_fill = match (&route.root, fill) {
+        _ if !route.through.is_empty() => true,
+        (Source::Variable(_), Fill::Repeat(_)) => true,
+        _ => false,
+    };
+    guess.with(|guess| {
+        guess.block_mut(route).into_iter().filter(|_| can_fill).for_each(|block| block.fill = fill)
+    })
+}
+
+fn holding(guess: &Guess, words: &Words, value: Value) -> Guess {
+    at_each(guess, words, |block, offset| block.set(offset, value))
+}
+
+fn pointing(guess: &Guess, words: &Words) -> Guess {
+    let is_aligned = words.iter().all(|(_, offset)| offset % 8 == 0);
+    at_each(guess, if is_aligned { words } else { &[] }, Block::point)
+}
+
+fn at_each(guess: &Guess, words: &[(Route, u64)], change: impl Fn(&mut Block, u64)) -> Guess {
+    guess.with(|guess| {
+        for (route, offset) in words {
+            guess.block_mut(route).into_iter().for_each(|block| change(block, *offset));
+        }
+    })
+}
