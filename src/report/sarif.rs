@@ -39,7 +39,8 @@ pub fn render(inputs: &[InputReport], style: Style) -> String {
 }
 
 fn descriptor(rule: Rule) -> Value {
-    json!({ "id": rule })
+    let page = rule.page();
+    json!({ "id": rule, "shortDescription": { "text": rule.summary() }, "help": { "text": page, "markdown": page } })
 }
 
 fn result(fault: &Fault, style: Style) -> Value {
