@@ -97,6 +97,11 @@ impl<'f> Kernel<'f> {
         })
     }
 
+    /// Whether more than one thread comes to `access` for one word.
+    pub fn is_wanted_twice(&self, access: EventId) -> bool {
+        self.is_contended_in_block(access).is_some() || self.is_shared_by_blocks(access)
+    }
+
     /// Whether the same warp of two blocks touches one word, in an ordinary launch.
     pub fn is_shared_by_blocks(&self, access: EventId) -> bool {
         let (scenario, memory) = (self.samples.scenarios[0], self.flow.memory(access));

@@ -104,11 +104,17 @@ impl Memory {
         first.iter().chain(second).copied()
     }
 
+    /// What a comparing atomic must find in order to succeed.
+    pub fn expected(&self, word: impl FnMut(ValueId) -> u32) -> Option<u64> {
+        match &self.operation {
+            Operation::Atomic { compare, .. } if !compare.is_empty() => Some(join(compare, word)),
+            _ => None,
+        }
+    }
+
     /// What the first 8 bytes hold afterwards if they held `old`, with `word` giving the operands.
     pub fn after(&self, old: u64, mut word: impl FnMut(ValueId) -> u32) -> u64 {
-        let mut wide = |words: &[ValueId]| {
-            words.iter().take(2).rev().fold(0, |high, &id| high << 32 | u64::from(word(id)))
-        };
+        let mut wide = |words: &[ValueId]| join(words, &mut word);
         let mask = u64::MAX >> (64 - 8 * self.width.bytes().clamp(1, 8));
         mask & match &self.operation {
             Operation::Load => old,
@@ -128,4 +134,9 @@ impl Memory {
             _ => self.width.extend((old >> (32 * u32::from(index % 2))) as u32),
         }
     }
+}
+
+/// The first two of `words` as one number.
+fn join(words: &[ValueId], mut word: impl FnMut(ValueId) -> u32) -> u64 {
+    words.iter().take(2).rev().fold(0, |high, &id| high << 32 | u64::from(word(id)))
 }

@@ -186,6 +186,7 @@ impl Kernel<'_> {
         };
         // Where others write the word, or it is taken from anything but 0, it is handed over or consumed.
         let is_never_released = wait.open == 0
+            && self.is_wanted_twice(self.acquire_of(lock))
             && !flow.accesses().any(writes_word)
             && !flow.depends_on(word.operands().last()?, super::Sources::THREAD);
         if !lock.releases.iter().any(is_exact) && !is_never_released {

@@ -16,6 +16,7 @@ mod lanes;
 mod locks;
 mod meeting;
 mod nesting;
+mod obstacles;
 mod paths;
 mod progress;
 mod reach;
@@ -28,6 +29,7 @@ mod state;
 mod transfer;
 mod value;
 mod waits;
+mod writers;
 
 use std::cell::OnceCell;
 
@@ -40,9 +42,10 @@ pub use lanes::{Basis, Warp};
 pub use locks::{Holder, Lock};
 pub use meeting::{Mismatch, Split, Stop, split_at};
 pub use nesting::{Nesting, NestingFault};
+pub use obstacles::Obstacle;
 pub use progress::{Escape, Parting};
 pub use scenario::{Samples, Scenario};
-pub use signals::{Needs, Obstacle, Starvation};
+pub use signals::{Needs, Starvation};
 pub use value::{Exchange, Value, ValueId, Values};
 pub use waits::Wait;
 

@@ -106,6 +106,18 @@ struct Machine<'a> {
 
 /// `initial` gives what an address holds when an event first touches it.
 pub fn run(flow: &Flow, slice: &Slice, thread: &Thread, initial: impl Fn(EventId, u32) -> u64) -> Run {
+    run_with_help(flow, slice, thread, initial, None)
+}
+
+/// Once the thread spins on the read of `help`, another thread writes its content there. The run
+/// then starts anew, as far as its passes go.
+pub fn run_with_help(
+    flow: &Flow,
+    slice: &Slice,
+    thread: &Thread,
+    initial: impl Fn(EventId, u32) -> u64,
+    mut help: Option<(EventId, u64)>,
+) -> Run {
     let (phis, found, computed, cells, pass) = Default::default();
     let mut machine = Machine { flow, slice, thread, phis, found, computed, cells, pass };
     let mut passes: Vec<Pass> = Vec::new();
@@ -121,8 +133,16 @@ pub fn run(flow: &Flow, slice: &Slice, thread: &Thread, initial: impl Fn(EventId
                 .iter()
                 .find(|visit| visit.0 == block && visit.1 == carried && visit.2 == machine.cells);
             if let Some(&(.., first)) = same {
-                outcome = judge(slice, &passes, first);
-                break;
+                let mut polls = passes[first..].iter().flat_map(|pass| &pass.touches);
+                let write = help.take().and_then(|(poll, content)| {
+                    Some((polls.find(|touch| touch.event == poll)?.address, content))
+                });
+                let Some((address, content)) = write else {
+                    outcome = judge(slice, &passes, first);
+                    break;
+                };
+                machine.cells.insert(address, (content, 0));
+                (history, passes) = Default::default();
             }
             if passes.len() > MAX_PASSES || carried.iter().any(|word| word.chain > MAX_CHAIN) {
                 break;

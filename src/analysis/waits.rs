@@ -67,17 +67,24 @@ impl Wait {
         blocks.into_iter().flat_map(|block| flow.events_in(block)).map(|(id, _)| id).collect()
     }
 
-    /// Whether `thread` stays in this wait while the polled word holds `content`.
-    pub(super) fn holds_up(&self, flow: &Flow, thread: &Thread, content: u64) -> bool {
+    /// Whether `thread` gets stuck here if the polled word starts as `content`, and stays so if
+    /// another thread then writes `later` to it.
+    pub(super) fn holds_up(&self, flow: &Flow, thread: &Thread, content: u64, later: Option<u64>) -> bool {
         let place = flow.memory(self.poll).place;
-        let run = solo::run(flow, &self.slice, thread, |event, _| {
+        let initial = |event, _| {
             if flow.memory(event).place == place {
                 content
             } else {
                 self.failing.get(&event).copied().unwrap_or(0)
             }
-        });
-        run.cycle().iter().flat_map(|pass| &pass.touches).any(|touch| touch.event == self.poll)
+        };
+        let run =
+            solo::run_with_help(flow, &self.slice, thread, initial, later.map(|later| (self.poll, later)));
+        let cycle: Vec<_> =
+            run.cycle().iter().flat_map(|pass| &pass.touches).map(|touch| touch.event).collect();
+        // Getting on to other work is progress, even if it leads back here.
+        cycle.contains(&self.poll)
+            && (later.is_none() || run.touches().all(|touch| cycle.contains(&touch.event)))
     }
 
     pub(super) fn contents_to_try(&self, flow: &Flow, thread: &Thread) -> Vec<u64> {

@@ -1,7 +1,7 @@
 //! A barrier that some live threads do not reach, or reach elsewhere.
 
 use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, EventId, Kernel, Mismatch, Needs, Obstacle, Stop, ValueId};
+use crate::analysis::{Action, EventId, Kernel, Mismatch, Needs, Stop, ValueId};
 use crate::ir::{Reconvergence, WARP_SIZE};
 
 pub(super) const RULE: Definition = Definition {
@@ -82,12 +82,8 @@ fn met_elsewhere(kernel: &Kernel, mismatch: &Mismatch) -> Option<Draft> {
 
 fn skipped_by_waiter(kernel: &Kernel) -> Vec<Draft> {
     let flow = kernel.flow;
-    let skipped = kernel
-        .starvations()
-        .iter()
-        .filter(|(wait, starvation)| starvation.skips_barrier(kernel, &kernel.waits[*wait]));
-    let drafts = skipped.filter_map(|(wait, starvation)| {
-        let Obstacle::Sync(barrier) = starvation.obstacle else { return None };
+    let drafts = kernel.starvations().iter().filter_map(|(wait, starvation)| {
+let barrier = starvation.obstacle.skipped_barrier(kernel, &kernel.waits[*wait])?;
         let (waiter, writer) = (starvation.waiter, starvation.writer);
         let message = format!("thread {waiter} never reaches this barrier: it stays alive, waiting for a write that comes after it");
         let draft = Draft::hang(Severity::error_if(starvation.needs == Needs::Nothing), message, ROLE_HELP)

@@ -69,7 +69,7 @@ fn report(kernel: &Kernel, wait: &Wait, starvation: &Starvation) -> Option<Draft
         Obstacle::Divergence(parting) => start("shares its warp and cannot run while it spins", HELP)
             .label(Role::Spin, wait.spin(flow), "and tries again without giving way")
             .parting(parting, &format!("thread {writer}")),
-        Obstacle::Sync(_) if starvation.skips_barrier(kernel, wait) => return None,
+        Obstacle::Sync(_) if obstacle.skipped_barrier(kernel, wait).is_some() => return None,
         Obstacle::Sync(sync) => {
             let role =
                 if matches!(flow[sync].action, Action::Barrier(_)) { Role::Barrier } else { Role::WarpSync };
