@@ -10,6 +10,7 @@ mod cfg;
 mod check;
 mod cli;
 mod confirm;
+mod explain;
 mod gpu;
 mod input;
 mod ir;

@@ -3,6 +3,7 @@
 mod check;
 mod config;
 mod confirm;
+mod explain;
 mod git;
 mod progress;
 mod run;
@@ -34,6 +35,8 @@ enum Command {
     Check(check::Arguments),
     /// Launch a kernel on a GPU or in the simulator, or run a whole program, and tell whether it ends
     Run(run::Arguments),
+    /// Show step by step how a kernel deadlocks or why it does not, or print the page of a rule
+    Explain(explain::Arguments),
     /// Show the CUDA toolkit in use, or install one
     Toolkit(toolkit::Arguments),
     #[command(name = crate::gpu::WORKER_COMMAND, hide = true)]
@@ -61,6 +64,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Check(arguments) => check::execute(&arguments, &cli.toolkit),
         Command::Run(arguments) => run::execute(&arguments, &cli.toolkit),
+        Command::Explain(arguments) => explain::execute(&arguments, &cli.toolkit),
         Command::GpuWorker { device } => crate::gpu::serve(device),
         Command::Toolkit(arguments) => toolkit::execute(&arguments, &cli.toolkit),
         Command::Completions { shell } => print_completions(shell),

@@ -1,6 +1,7 @@
 //! The report formats: one file each, over the same findings.
 
 mod concise;
+pub mod explain;
 mod github;
 mod gitlab;
 mod human;

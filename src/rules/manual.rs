@@ -29,13 +29,4 @@ impl Rule {
              ## Fix\n\n{fix}\n\n```cuda\n{fixed}\n```\n"
         )
     }
-
-    /// A Markdown table of all rules, linked to their pages.
-    pub fn index() -> String {
-        let rows = Rule::ALL.map(|rule| format!("| [`{rule}`]({rule}.md) | {} |\n", rule.summary()));
-        format!(
-            "# Rules\n\n`warplock explain RULE` prints a rule's page.\n\n| rule | reports |\n|---|---|\n{}",
-            rows.concat()
-        )
-    }
 }

@@ -17,8 +17,9 @@ pub(super) const RULE: Definition = Definition {
         target: "sm_90",
         faulty: r"
 __global__ void histogram(const int* keys, int* bins) {
-    unsigned peers = __activemask();
     int key = keys[threadIdx.x];
+    if (key < 0) return;
+    unsigned peers = __activemask();
     if (threadIdx.x % 32 == __ffs(peers) - 1) atomicAdd(&bins[key], __popc(peers));
 }",
         fix: "Group the lanes by address with `__match_any_sync`. If the compiler did the aggregating, use a newer one or\n\
@@ -26,6 +27,7 @@ __global__ void histogram(const int* keys, int* bins) {
         fixed: r"
 __global__ void histogram(const int* keys, int* bins) {
     int key = keys[threadIdx.x];
+    if (key < 0) return;
     unsigned peers = __match_any_sync(__activemask(), key);
     if (threadIdx.x % 32 == __ffs(peers) - 1) atomicAdd(&bins[key], __popc(peers));
 }",

@@ -65,7 +65,7 @@ fn every_fixture_meets_its_expectations() {
     assert!(failures.is_empty(), "{} unmet:\n{}", failures.len(), failures.join("\n"));
 }
 
-fn files(folder: &Path) -> Vec<String> {
+pub fn files(folder: &Path) -> Vec<String> {
     let visit = |path: &Path| match path.extension().and_then(|extension| extension.to_str()) {
         _ if path.is_dir() => files(path),
         Some("cu" | "sass" | "ptx") => vec![path.to_str().unwrap().to_owned()],

@@ -3,7 +3,9 @@
 mod cache;
 mod fixtures;
 mod gpu;
+mod graph;
 mod inputs;
+mod manual;
 mod project;
 mod reports;
 mod support;

@@ -57,6 +57,21 @@ pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
 }
 
+/// A path under `docs/`.
+pub fn document(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(name)
+}
+
+/// Asserts that a page under `docs/` is `content`. With `UPDATE_DOCS` set, makes it so.
+#[track_caller]
+pub fn assert_document(name: &str, content: &str) {
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(document(name), content).unwrap();
+    }
+    let saved = fs::read_to_string(document(name)).unwrap_or_default();
+    assert!(saved == content, "docs/{name} is out of date; UPDATE_DOCS=1 rewrites it as:\n{content}");
+}
+
 /// An empty folder to work in, with a result cache of its own beside it.
 pub struct Project {
     root: TempDir,

@@ -1,0 +1,122 @@
+//! `warplock explain`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde::Deserialize;
+use serde::de::value::{Error, StrDeserializer};
+
+use super::config::Configs;
+use super::select::Project;
+use super::{Outcome, Status, ToolkitOptions, print, tell};
+use crate::analysis::Flow;
+use crate::cfg::Program;
+use crate::check::Unit;
+use crate::explain::Graph;
+use crate::input::{Builder, Input, KernelFilter, demangle};
+use crate::ir::{FunctionKind, Target};
+use crate::report::explain::dot;
+use crate::rules::Rule;
+use crate::suggest;
+use crate::toolkit::{Flags, Toolkit};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A rule, or a file with a kernel [default: list the rules]
+    #[arg(value_name = "RULE|PATH")]
+    subject: Option<PathBuf>,
+    /// One target, or two to compare, such as sm_90,sm_89 [default: as for check]
+    #[arg(long, value_name = "TARGET", value_delimiter = ',')]
+    arch: Vec<Target>,
+    /// The kernel; * and ? are wildcards
+    #[arg(long, value_name = "NAME")]
+    kernel: Vec<String>,
+    /// Print only the control-flow graph of each kernel, for Graphviz
+    #[arg(long)]
+    dot: bool,
+    /// The folder with compile_commands.json [default: looked for in the usual places]
+    #[arg(short = 'p', long, value_name = "BUILD_DIR")]
+    build_dir: Option<PathBuf>,
+    /// Passed on to nvcc, such as -I, -D or -G
+    #[arg(last = true, value_name = "NVCC_FLAGS")]
+    flags: Vec<String>,
+}
+
+pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
+    let Some(path) = &arguments.subject else {
+        let rows = Rule::ALL.map(|rule| format!("{:<23}{}\n", rule.to_string(), rule.summary()));
+        return print(&rows.concat()).map(|()| Status::Clean);
+    };
+    if let Some(rule) = rule_named(path)? {
+        return print(&rule.page()).map(|()| Status::Clean);
+    }
+    let (unit, toolkit) = arguments.unit(path, toolkit)?;
+    let kernels = &KernelFilter(arguments.kernel.clone());
+    let builder = Builder { toolkit: toolkit.as_ref(), flags: &unit.flags, kernels };
+    print_graphs(builder, path).map_err(|error| format!("{}: {error}", unit.name()).into())
+}
+
+/// A file wins over a rule of the same name, and whatever looks like a path is taken for one.
+fn rule_named(subject: &Path) -> Outcome<Option<Rule>> {
+    let name = subject.to_string_lossy().trim().to_lowercase().replace('_', "-");
+    match Rule::deserialize(StrDeserializer::<Error>::new(&name)) {
+        Ok(rule) => Ok((!subject.is_file()).then_some(rule)),
+        Err(_) if subject.exists() || name.contains(['.', '/', '\\']) => Ok(None),
+        Err(error) => Err(format!("no such rule or file: {}", suggest::improve(&error.to_string())).into()),
+    }
+}
+
+impl Arguments {
+    /// The file with the flags that its project builds it with.
+    fn unit(&self, path: &Path, toolkit: &ToolkitOptions) -> Outcome<(Unit, Option<Toolkit>)> {
+        if path.is_dir() {
+            return Err(
+                format!("{} is a folder; name one file, as `check` reports it", path.display()).into()
+            );
+        }
+        let mut flags = Flags::parse(&self.flags, Path::new(""))?;
+        flags.aim_at(&self.arch);
+        let mut project =
+            Project::around(path, self.build_dir.as_deref(), Configs::new(None), flags.clone())?;
+        let selection = project.select(&[path.to_owned()])?;
+        if let Some(problem) = selection.refused.iter().flat_map(|input| &input.problems).next() {
+            return Err(format!("{}: {problem}", path.display()).into());
+        }
+        // A file that the project excludes from checks can still be explained.
+        let unit = selection.units.into_iter().next().unwrap_or(Unit { flags, ..Unit::bare(path) });
+        Ok((unit, toolkit.find_or(project.database.as_ref().and_then(|it| it.compiler.as_deref()))?))
+    }
+}
+
+fn print_graphs(builder: Builder, path: &Path) -> Outcome {
+    let input = Input::open(path)?;
+    let plan = input.plan(&builder.flags.targets(builder.toolkit)?, builder.toolkit)?;
+    let (mut images, mut graphs, mut problems) = (Vec::new(), Vec::new(), plan.problems);
+    for recipe in &plan.recipes {
+        images.extend(builder.build(&input, recipe)?);
+    }
+    for module in images.iter().map(|image| &image.module) {
+        let program = Program::new(module);
+        let has_kernels = module.functions.iter().any(|function| function.kind == FunctionKind::Kernel);
+        let roots = module.functions.iter().enumerate().filter(|(_, function)| {
+            builder.kernels.selects(&function.name) && (function.kind == FunctionKind::Kernel || !has_kernels)
+        });
+        for (position, function) in roots {
+            let name = demangle(&function.name);
+            match Flow::new(&program, position) {
+                Ok(flow) => {
+                    let title = module.target.map_or(name.clone(), |target| format!("{name}, {target}"));
+                    graphs.push((title, Graph::new(&flow.cfg)));
+                    problems.extend(flow.cfg.problems.into_iter().chain(function.problems.clone()));
+                }
+                Err(why) => problems.push(format!("{name} was not drawn: {why}")),
+            }
+        }
+    }
+    problems.iter().for_each(|problem| tell(&format!("error: {}: {problem}", path.display())));
+    if graphs.is_empty() {
+        return Err("it has no such kernel".into());
+    }
+    print(&dot::render(graphs))?;
+    Ok(if problems.is_empty() { Status::Clean } else { Status::Incomplete })
+}
