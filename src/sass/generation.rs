@@ -108,6 +108,15 @@ impl Generation {
         let layout = self.layout();
         match (bank, offset.constant()) {
             (1, Some(0x100)) if self == Generation::Fermi => Expr::Special(Special::StackTop),
+            // The descriptor that accesses name is no part of any address.
+            (0, Some(offset))
+                if matches!(
+                    (self, offset & !4),
+                    (Self::Volta, 0x118) | (Self::Hopper, 0x208) | (Self::Blackwell, 0x358)
+                ) =>
+            {
+                Expr::ZERO
+            }
             (0, Some(offset)) if offset < layout.parameters => Expr::Special(layout.special(offset)),
             // Only parameters are ever indexed.
             (0, _) => Expr::Bank(Bank::Parameters, Box::new(offset - layout.parameters)),

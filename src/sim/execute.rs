@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::Lanes;
-use super::flow::{BARRIERS, Path, Wait};
-use super::machine::{Common, Warp};
+use super::flow::{Path, Wait};
+use super::machine::{BARRIERS, Common, Warp};
 use super::memory::Words;
 use super::program::{Located, Pc, Program};
 use super::record::{Event, Recorder, Site};
@@ -134,15 +134,15 @@ impl Executor<'_, '_> {
             Op::PushToken { kind, resume } => {
                 self.warp.flow.push_token(*kind, self.program.code[path.pc as usize].entry + resume.0)
             }
-            Op::ConvergenceSetup(barrier) => self.warp.flow.members[usize::from(barrier.0)] = lanes,
-            Op::ConvergenceSave { barrier, output, clear } => {
-                let members = &mut self.warp.flow.members[usize::from(barrier.0)];
-                let saved = if *clear { std::mem::take(members) } else { *members };
-                self.write(*output, &Value::splat(saved.0), lanes);
+            Op::ConvergenceSetup(barrier) => self.warp.flow.barriers.push((*barrier, lanes)),
+            // Barriers nest by themselves, so a saved one need only come back under its own name.
+            Op::ConvergenceSave { barrier, output, .. } => {
+                self.write(*output, &Value::splat(barrier.0.into()), lanes)
             }
             Op::ConvergenceRestore { barrier, members } => {
-                self.warp.flow.members[usize::from(barrier.0)] =
-                    Lanes(self.known(members, lanes)?[lanes.first()]);
+                if self.known(members, lanes)?[lanes.first()] != u32::from(barrier.0) {
+                    return unsupported("moving one convergence barrier to another is not modelled");
+                }
             }
             Op::Trap => return fault("the kernel traps"),
             Op::Opaque { .. } | Op::ClusterBarrier { .. } => {
@@ -189,7 +189,7 @@ impl Executor<'_, '_> {
             }
             Op::ConvergenceWait(barrier) => self.wait(vec![(Wait::Convergence(*barrier), lanes)]),
             Op::ConvergenceLeave(barrier) => {
-                self.warp.flow.members[usize::from(barrier.0)] -= lanes;
+                self.warp.flow.leave(*barrier, lanes);
                 self.branch(&[], path);
             }
             Op::WarpSync { mask, collective } => {

@@ -7,9 +7,6 @@ use super::program::Pc;
 use super::{BranchOrder, Lanes};
 use crate::ir::{ConvergenceBarrier, Token};
 
-/// Of both kinds: block barriers and convergence barriers.
-pub const BARRIERS: usize = 16;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Wait {
     Ready,
@@ -38,8 +35,9 @@ pub struct Path {
 pub struct Flow {
     pub paths: Vec<Path>,
     pub live: Lanes,
-    /// The members of each convergence barrier.
-    pub members: [Lanes; BARRIERS],
+    /// The convergence barriers that have members, oldest first. A callee may use its caller's
+    /// barrier again, so a lane's is the newest that it is a member of.
+    pub barriers: Vec<(ConvergenceBarrier, Lanes)>,
     pub uses_tokens: bool,
     /// The calls that lanes are inside, outermost first.
     calls: Vec<(Pc, Lanes)>,
@@ -54,7 +52,7 @@ impl Path {
 impl Flow {
     pub fn new(lanes: Lanes, uses_tokens: bool) -> Flow {
         let paths = vec![Path { pc: 0, lanes, wait: Wait::Ready }];
-        Flow { paths, live: lanes, members: [Lanes::NONE; BARRIERS], uses_tokens, calls: Vec::new() }
+        Flow { paths, live: lanes, barriers: Vec::new(), uses_tokens, calls: Vec::new() }
     }
 
     pub fn running(&self) -> Option<Path> {
@@ -195,13 +193,27 @@ impl Flow {
         self.paths.splice(position..position, released);
     }
 
+    fn membership(&self, barrier: ConvergenceBarrier, lanes: Lanes) -> Option<usize> {
+        self.barriers.iter().rposition(|&(name, members)| name == barrier && !(members & lanes).is_empty())
+    }
+
+    /// Takes each of `lanes` out of its barrier of that name.
+    pub fn leave(&mut self, barrier: ConvergenceBarrier, mut lanes: Lanes) {
+        while let Some(index) = self.membership(barrier, lanes) {
+            let members = &mut self.barriers[index].1;
+            (*members, lanes) = (*members - lanes, lanes - *members);
+        }
+    }
+
     /// The lanes that `path` still waits for at a convergence barrier or a warp sync.
     pub fn awaited(&self, path: &Path) -> Lanes {
         match path.wait {
             Wait::Convergence(barrier) => {
-                let excused =
-                    self.lanes_where(|other| other.wait == path.wait || other.wait == Wait::Yielded);
-                (self.members[usize::from(barrier.0)] & self.live) - excused
+                let members =
+                    self.membership(barrier, path.lanes).map_or(Lanes::NONE, |index| self.barriers[index].1);
+                let is_here = |other: &Path| other.wait == path.wait && other.pc == path.pc;
+                (members & self.live)
+                    - self.lanes_where(|other| is_here(other) || other.wait == Wait::Yielded)
             }
             Wait::WarpSync { mask, anywhere } => {
                 let meets = |other: &Path| match other.wait {
@@ -216,24 +228,27 @@ impl Flow {
 
     /// Opens the convergence barriers that are complete, and puts a ready path on top if it may.
     pub fn settle(&mut self) {
-        self.paths.retain(|path| !path.lanes.is_empty() || matches!(path.wait, Wait::Token(_)));
         if self.uses_tokens {
+            self.paths.retain(|path| !path.lanes.is_empty() || matches!(path.wait, Wait::Token(_)));
             while self.paths.pop_if(|top| top.lanes.is_empty()).is_some() {}
             if let Some(top @ Path { wait: Wait::Token(_), .. }) = self.paths.last_mut() {
                 top.wait = Wait::Ready;
             }
             return;
         }
-        while let Some(&Path { wait: wait @ Wait::Convergence(barrier), .. }) = self
-            .paths
-            .iter()
-            .find(|path| matches!(path.wait, Wait::Convergence(_)) && self.awaited(path).is_empty())
+        let is_complete = |flow: &Flow, path: &Path| {
+            matches!(path.wait, Wait::Convergence(_)) && flow.awaited(path).is_empty()
+        };
+        while let Some(&Path { wait: wait @ Wait::Convergence(barrier), pc, lanes }) =
+            self.paths.iter().find(|path| is_complete(self, path))
         {
-            let leaving = self.lanes_where(|path| path.wait == wait);
-            self.members[usize::from(barrier.0)] =
-                (self.members[usize::from(barrier.0)] & self.live) - leaving;
-            self.release(|path| path.wait == wait);
+            let members = self.membership(barrier, lanes).map_or(lanes, |index| self.barriers[index].1);
+            let goes = |path: &Path| path.wait == wait && path.pc == pc && !(path.lanes & members).is_empty();
+            self.leave(barrier, self.lanes_where(goes));
+            self.release(goes);
         }
+        self.paths.retain(|path| !path.lanes.is_empty());
+        self.barriers.retain(|&(_, members)| !(members & self.live).is_empty());
         if let Some(position) = self.paths.iter().rposition(Path::is_ready) {
             let next = self.paths.remove(position);
             // Lanes that yielded at one instruction resume together.

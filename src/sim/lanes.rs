@@ -101,10 +101,16 @@ impl SubAssign for Lanes {
     }
 }
 
-/// `lane 3`, or `lanes 0-2, 4-31`.
+/// `lane 3`, `lanes 0-2, 4-31` or `lanes 1, 3, … 31`.
 impl fmt::Display for Lanes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lanes: Vec<usize> = self.iter().collect();
+        if let [first, second, _, _, .., last] = lanes[..]
+            && second - first > 1
+            && lanes.windows(2).all(|pair| pair[1] - pair[0] == second - first)
+        {
+            return write!(f, "lanes {first}, {second}, … {last}");
+        }
         let runs = lanes.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
             [first, .., last] => format!("{first}-{last}"),
             _ => run[0].to_string(),

@@ -1,7 +1,7 @@
 //! The state of a launch, block barriers, and the order in which warps take turns.
 
 use super::execute::{Executor, Stop};
-use super::flow::{BARRIERS, Flow, Wait};
+use super::flow::{Flow, Wait};
 use super::memory::Words;
 use super::program::Program;
 use super::record::{Recorder, Site, WarpId};
@@ -9,6 +9,7 @@ use super::value::Registers;
 use super::{BlockOrder, Interleaving, Lanes};
 use crate::ir::{BarrierReduction, Reconvergence, WARP_SIZE};
 
+pub const BARRIERS: usize = 16;
 /// Blocks run at once as far as they would on a large card. Each has an L1 cache of its own.
 const MULTIPROCESSORS: u64 = 132;
 const THREADS_PER_MULTIPROCESSOR: u64 = 2048;

@@ -153,11 +153,7 @@ impl<'a> Recorder<'a> {
             .iter()
             .map(|path| (path.lanes, path.wait, place(path.pc).0, place(path.pc).1))
             .collect();
-        let barriers = (0..)
-            .map(ConvergenceBarrier)
-            .zip(warp.flow.members)
-            .filter(|(_, members)| !members.is_empty())
-            .collect();
+        let barriers = warp.flow.barriers.clone();
         let writes = std::mem::take(&mut self.writes);
         self.steps.push(Step {
             warp: warp.id,
