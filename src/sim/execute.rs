@@ -10,8 +10,8 @@ use super::program::{Located, Pc, Program};
 use super::record::{Event, Recorder, Site};
 use super::value::Value;
 use crate::ir::{
-    Axis, BarrierKind, BranchWhen, Callee, Expr, Half, Op, Output, Prim, Reconvergence, Reg, Special,
-    WARP_SIZE,
+    Axis, BarrierKind, BranchWhen, Callee, Coherence, Expr, Half, Op, Output, Prim, Reconvergence, Reg,
+    Space, Special, WARP_SIZE,
 };
 use crate::launch::Dim3;
 
@@ -61,11 +61,22 @@ impl Executor<'_, '_> {
     pub fn turn(&mut self) -> Result<(), Stop> {
         while let Some(path) = self.warp.flow.running() {
             self.step(path, None)?;
-            if self.warp.flow.running().is_some_and(|next| next.pc <= path.pc || self.is_visible(next)) {
+            if self
+                .warp
+                .flow
+                .running()
+                .is_some_and(|next| next.pc <= path.pc || self.is_visible(next) && !self.unlocks_word(next))
+            {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Before Maxwell, a shared atomic locks its word from a load until this store.
+    fn unlocks_word(&self, path: Path) -> bool {
+        let op = self.program.code[path.pc as usize].instruction.map(|instruction| &instruction.op);
+        matches!(op, Some(Op::Store { access, .. }) if access.space == Space::Shared && access.coherence != Coherence::Plain)
     }
 
     /// Whether the next instruction of `path` reaches beyond its own warp.

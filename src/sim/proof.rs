@@ -7,13 +7,15 @@
 use rustc_hash::FxHashMap;
 
 use super::execute::{Executor, Stop};
-use super::flow::Flow;
+use super::flow::{Flow, Path};
 use super::machine::{Block, Machine, Warp};
 use super::program::Program;
 use super::record::{Cycle, Recorder};
+use crate::ir::{MbarrierOp, Op};
 
 /// A change spreads by one variable a pass, and rarely far.
 const MAX_WIDENINGS: usize = 12;
+const MAX_PRIVATE_TURNS: usize = 16;
 const MAX_FORK_STEPS: u64 = 20_000;
 /// A prime, so that a warp's turns end at each point of its loop in time.
 const LONG_TURNS: u32 = 13;
@@ -26,6 +28,13 @@ pub fn find_cycle(program: &Program, machine: &Machine, effort: u64) -> Option<C
         Search::new(program, machine, effort, LONG_TURNS).prove()?;
     }
     Some(cycle)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Moving {
+    All,
+    /// Only warps whose next instruction no other warp could notice.
+    UpToAccess,
 }
 
 struct Search<'m, 'a> {
@@ -45,13 +54,14 @@ impl<'m, 'a> Search<'m, 'a> {
         // The first search is patient, since a pass that changes little may be several loops long.
         let mut least_rounds = u64::MAX;
         for _ in 0..MAX_WIDENINGS {
-            self.round()?;
+            // A back-off is entered at no fixed point, so a pass is measured from its end.
+            (0..MAX_PRIVATE_TURNS).try_for_each(|_| self.round(Moving::UpToAccess))?;
             let start = self.machine.clone();
             let (departures, rounds, mut end) = self.closest_return(&start, least_rounds)?;
             if departures == 0 {
                 self.recorder.cycle = Some(Cycle::default());
                 self.machine = start;
-                (0..rounds).try_for_each(|_| self.round())?;
+                (0..rounds).try_for_each(|_| self.round(Moving::All))?;
                 return self.recorder.cycle;
             }
             end.widen(&start);
@@ -66,7 +76,7 @@ impl<'m, 'a> Search<'m, 'a> {
         let limit = self.recorder.instructions + self.effort;
         let mut best: Option<(usize, u64, Machine)> = None;
         for rounds in 1.. {
-            self.round()?;
+            self.round(Moving::All)?;
             if self.machine.is_placed_like(start) {
                 self.recorder.instructions +=
                     (start.global.page_count() / 4 + 8 * start.warps().count()) as u64;
@@ -86,7 +96,7 @@ impl<'m, 'a> Search<'m, 'a> {
     }
 
     /// Gives every warp its turns. `None` if lanes exit, or what happens next is not certain.
-    fn round(&mut self) -> Option<()> {
+    fn round(&mut self, moving: Moving) -> Option<()> {
         let Search { program, machine: Machine { global, blocks, .. }, recorder, .. } = self;
         recorder.instructions += 1;
         for block in blocks {
@@ -94,8 +104,11 @@ impl<'m, 'a> Search<'m, 'a> {
                 let turn = |common: &mut _, warp: &mut Warp| {
                     let live = warp.flow.live;
                     let mut executor = Executor { program, global, common, warp, clock: None, recorder };
+                    if moving == Moving::UpToAccess && executor.is_at_access() {
+                        return Ok(());
+                    }
                     match executor.turn() {
-                        Err(Stop::Undecided) => executor.go_both_ways()?,
+                        Err(Stop::Undecided) => executor.pass_fork()?,
                         other => other?,
                     }
                     if warp.flow.live == live { Ok(()) } else { Err(Stop::Undecided) }
@@ -108,21 +121,37 @@ impl<'m, 'a> Search<'m, 'a> {
 }
 
 impl Executor<'_, '_> {
-    /// Follows both sides of branches on unknown words, as in a back-off timed by the clock. That
-    /// succeeds if all ways lead to the same next instruction that other warps could notice.
-    fn go_both_ways(&mut self) -> Result<(), Stop> {
-        let limit = self.recorder.instructions + MAX_FORK_STEPS;
-        let start = self.warp.clone();
-        if start.flow.running().is_some_and(|path| self.is_visible(path)) {
+    fn is_at_access(&self) -> bool {
+        self.warp.flow.running().is_some_and(|path| self.is_visible(path))
+    }
+
+    /// Gets past a branch on an unknown word, as in a back-off timed by the clock. If its sides
+    /// differ in what they read, it is enough that they agree on what they next write.
+    fn pass_fork(&mut self) -> Result<(), Stop> {
+        if self.is_at_access() {
             return Err(Stop::Undecided);
         }
+        let (start, code) = (self.warp.clone(), &self.program.code);
+        let only_reads = |path: Path| {
+            let op = code[path.pc as usize].instruction.map(|instruction| &instruction.op);
+            matches!(op, Some(Op::Load { .. } | Op::Mbarrier { op: MbarrierOp::Test { .. }, .. }))
+        };
+        self.go_both_ways(start.clone(), |_| false).or_else(|_| self.go_both_ways(start, only_reads))
+    }
+
+    /// Follows every way from `start` to the next access that it does not pass over, which must be
+    /// the same for all.
+    fn go_both_ways(&mut self, start: Warp, passes_over: impl Fn(Path) -> bool) -> Result<(), Stop> {
+        let limit = self.recorder.instructions + MAX_FORK_STEPS;
         let mut seen: FxHashMap<Flow, Warp> = FxHashMap::default();
         let mut open = vec![(start.clone(), None)];
         let mut end: Option<Warp> = None;
         while let Some((warp, mut assumed)) = open.pop() {
             *self.warp = warp;
             loop {
-                let Some(path) = self.warp.flow.running().filter(|&path| !self.is_visible(path)) else {
+                let Some(path) =
+                    self.warp.flow.running().filter(|&path| passes_over(path) || !self.is_visible(path))
+                else {
                     if let Some(other) = &end {
                         self.warp.departures(other).ok_or(Stop::Undecided)?;
                         self.warp.widen(other);

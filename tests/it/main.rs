@@ -8,6 +8,7 @@ mod inputs;
 mod manual;
 mod project;
 mod reports;
+mod sim;
 mod support;
 mod team;
 mod toolkit;

@@ -263,9 +263,14 @@ pub fn absolute(line: &mut Line) -> Option<()> {
 /// PRMT.
 pub fn permute(line: &mut Line) -> Option<()> {
     let (output, low, selector, high) = (line.output()?, line.word()?, line.word()?, line.word()?);
-    let value = match (selector.constant(), low.constant(), high.constant()) {
-        (Some(0x3210), ..) => low,
-        (Some(0x7610), _, Some(0)) => low & 0xffff,
+    // These modes slide a window of four bytes forwards or backwards.
+    let selector = match line.pick(&[("F4E", 0x3210), ("B4E", 0x5670)]) {
+        Some(start) => ((selector & 3) * 0x1111 + start) & 0x7777,
+        None => selector,
+    };
+    let value = match (selector.constant(), high.constant()) {
+        (Some(0x3210), _) => low,
+        (Some(0x7610), Some(0)) => low & 0xffff,
         _ => Expr::fold(Prim::Permute, [low, high, selector]),
     };
     line.set(output, value)

@@ -3,7 +3,7 @@
 use super::add::{flag, set_flags};
 use super::float;
 use super::line::Line;
-use crate::ir::{Expr, Flag, Format, Prim, Relation, Sign};
+use crate::ir::{Expr, Flag, Format, Prim, Reg, Relation, Sign};
 use crate::sass::operand::Kind;
 
 type Combine = fn(Expr, Expr) -> Expr;
@@ -179,8 +179,18 @@ pub fn extreme(line: &mut Line) -> Option<()> {
         values.push(line.word()?);
     }
     let fold = |prim| values.iter().cloned().reduce(|a, b| Expr::binary(prim, a, b));
-    let value = Expr::select(line.predicate()?, fold(Prim::Min(sign))?, fold(Prim::Max(sign))?);
+    let least = line.predicate()?;
+    let sign = if line.has("XLO") { Sign::Unsigned } else { sign };
+    let mut value = Expr::select(least.clone(), fold(Prim::Min(sign))?, fold(Prim::Max(sign))?);
     line.predicate();
+    // On 64 bits, the high words leave their order in the condition code for the low words.
+    if line.has("XHI") {
+        line.set(Some(Reg::Flag(Flag::Zero)), values[0].clone().equals(values[1].clone()))?;
+        line.set(Some(Reg::Flag(Flag::Sign)), values[0].clone().less(sign, values[1].clone()))?;
+    } else if line.has("XLO") {
+        let decided = Expr::select(flag(Flag::Sign) ^ least, values[1].clone(), values[0].clone());
+        value = Expr::select(flag(Flag::Zero), value, decided);
+    }
     let floor = line.has("RELU");
     line.set(output, if floor { Expr::binary(Prim::Max(Sign::Signed), value, Expr::ZERO) } else { value })
 }

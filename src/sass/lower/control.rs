@@ -46,29 +46,35 @@ fn is_per_lane(value: &Expr) -> bool {
     }
 }
 
+/// Asks the lanes whether `predicate` holds for any of them.
+fn for_any_lane(line: &mut Line, predicate: Expr) -> Option<Expr> {
+    let vote =
+        Collective::Vote { mode: VoteMode::Any, predicate, ballot: None, verdict: Some(SCRATCH_PREDICATE) };
+    line.emit(Op::Collective { op: vote, members: None })?;
+    Some(Expr::Reg(SCRATCH_PREDICATE))
+}
+
 pub fn branch(line: &mut Line) -> Option<()> {
-    let mut condition = condition(line)?.both(std::mem::replace(&mut line.guard, Expr::TRUE));
+    let mut condition = std::mem::replace(&mut line.guard, Expr::TRUE).both(condition(line)?);
     let mask = if line.remaining() > 1 { line.word()? } else { Expr::Const(u32::MAX) };
+    let target = target(line)?;
     let when = if line.has("DIV") {
+        // Lanes whose guard fails count as diverged, and then all lanes jump.
+        if is_per_lane(&condition) {
+            let fails = for_any_lane(line, std::mem::replace(&mut condition, Expr::TRUE).negated())?;
+            line.emit_if(fails, Op::Branch { target, when: BranchWhen::Always })?;
+        }
         BranchWhen::Diverged(mask)
     } else if line.has("CONV") {
         BranchWhen::Converged(mask)
     } else if line.has("ANY") {
-        let predicate = std::mem::replace(&mut condition, Expr::Reg(SCRATCH_PREDICATE));
-        let vote = Collective::Vote {
-            mode: VoteMode::Any,
-            predicate,
-            ballot: None,
-            verdict: Some(SCRATCH_PREDICATE),
-        };
-        line.emit(Op::Collective { op: vote, members: None })?;
+        condition = for_any_lane(line, condition)?;
         BranchWhen::Always
     } else if line.has("U") && is_per_lane(&condition) {
         BranchWhen::Unanimous
     } else {
         BranchWhen::Always
     };
-    let target = target(line)?;
     line.emit_if(condition, Op::Branch { target, when })
 }
 

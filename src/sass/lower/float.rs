@@ -104,7 +104,15 @@ pub fn extreme(line: &mut Line) -> Option<()> {
     let arguments = [argument(line, format)?, argument(line, format)?].concat();
     let least = line.predicate()?;
     let [min, max] = [FloatOp::Min, FloatOp::Max].map(|op| apply(line, op, format, arguments.clone()));
-    line.set_words(output, min.into_iter().zip(max).map(|(min, max)| Expr::select(least.clone(), min, max)))
+    let is_nan = if line.has("NAN") {
+        Expr::fold(Prim::FloatCompare(format, Relation::parse("NAN")?), arguments)
+    } else {
+        Expr::FALSE
+    };
+    let word = |(min, max)| {
+        Expr::select(is_nan.clone(), Expr::Const(0x7fff_ffff), Expr::select(least.clone(), min, max))
+    };
+    line.set_words(output, min.into_iter().zip(max).map(word))
 }
 
 /// FSEL, and FCMP, which compares a third operand with zero.

@@ -9,6 +9,7 @@ use crate::sass::operand::{self, Kind, Operand, following};
 
 /// Registers that no program can name, for an instruction that becomes several.
 pub const SCRATCH: Reg = Reg::General(256);
+pub const SCRATCH_UNIFORM: Reg = Reg::Uniform(255);
 pub const SCRATCH_PREDICATE: Reg = Reg::Predicate(7);
 
 /// A 64-bit value, low word first.

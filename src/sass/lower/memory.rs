@@ -3,7 +3,8 @@
 use super::add::add_pairs;
 use super::line::{Line, SCRATCH, register};
 use crate::ir::{
-    Access, AtomicOp, Coherence, Expr, Half, MbarrierOp, Op, Reg, Scope, Sign, Space, Special, Width,
+    Access, AtomicOp, Coherence, Collective, Expr, Half, MbarrierOp, Op, Reg, Scope, Sign, Space, Special,
+    Width,
 };
 use crate::sass::generation::Generation;
 use crate::sass::operand::{self, Kind, Operand, following};
@@ -128,13 +129,13 @@ fn succeed(line: &mut Line, output: Option<Reg>) -> Option<()> {
 }
 
 /// LDSLK: with `unlock_shared`, the loop from which Fermi and Kepler build shared atomics. The
-/// lock is held for straight-line code only, so it is contended within a warp alone.
+/// lock is held over straight-line code only, so it is modelled as contended within a warp alone.
 pub fn lock_shared(line: &mut Line) -> Option<()> {
     let (width, locked) = (width(line), line.predicate_output()?);
     let outputs = line.outputs(word_count(width))?;
     let access = access(line, Space::Shared, width, Coherence::Strong(Scope::Block))?;
     // One lane of those that want a word gets it: the lowest.
-    let same_word = crate::ir::Collective::Match {
+    let same_word = Collective::Match {
         all: false,
         value: vec![access.low.clone()],
         output: Some(SCRATCH),
@@ -150,8 +151,10 @@ pub fn lock_shared(line: &mut Line) -> Option<()> {
 
 /// STSUL and STSCUL.
 pub fn unlock_shared(line: &mut Line) -> Option<()> {
-    let stored = line.predicate_output().flatten();
-    store(line)?;
+    let (width, stored) = (width(line), line.predicate_output().flatten());
+    let access = access(line, Space::Shared, width, Coherence::Strong(Scope::Block))?;
+    let words = line.words(word_count(width))?;
+    line.emit(Op::Store { access, words })?;
     succeed(line, stored)
 }
 

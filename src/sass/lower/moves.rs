@@ -2,9 +2,10 @@
 
 use std::hash::BuildHasher;
 
-use super::line::Line;
+use super::line::{Line, SCRATCH_UNIFORM};
 use super::memory::width;
 use crate::ir::{Axis, Expr, Half, Reg, Sign, Special, Width};
+use crate::sass::generation::Generation;
 use crate::sass::operand::Kind;
 
 pub fn copy(line: &mut Line) -> Option<()> {
@@ -40,8 +41,9 @@ pub fn load_constant(line: &mut Line) -> Option<()> {
 pub fn to_uniform(line: &mut Line) -> Option<()> {
     line.ignore(&["BROADCAST"]);
     let (differs, output, value) = (line.predicate_output().flatten(), line.output()?, line.word()?);
-    line.set(output, value.clone())?;
-    let (Some(differs), Some(output)) = (differs, output) else { return Some(()) };
+    let Some(differs) = differs else { return line.set(output, value) };
+    let output = output.unwrap_or(SCRATCH_UNIFORM);
+    line.set(Some(output), value.clone())?;
     line.finish_compute(true);
     let earlier = if line.has("OR") { Expr::Reg(differs) } else { Expr::FALSE };
     line.set(Some(differs), value.equals(Expr::Reg(output)).negated().either(earlier))
@@ -86,8 +88,7 @@ fn special(name: &str) -> Expr {
 
 /// S2R, and CS2R, which from Volta on reads 64 bits.
 pub fn read_special(line: &mut Line) -> Option<()> {
-    let is_wide =
-        !line.has("32") && line.name.starts_with('C') && !line.before(crate::sass::Generation::Volta);
+    let is_wide = !line.has("32") && line.name.starts_with('C') && !line.before(Generation::Volta);
     let output = line.output()?;
     let low = match line.operand()?.kind {
         Kind::Name(name) => special(name),
