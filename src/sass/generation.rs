@@ -78,8 +78,8 @@ impl Generation {
     /// The address of the instruction at `address`, which may name a slot of scheduling data.
     pub fn skip_control_word(self, address: u32) -> u32 {
         let is_slot = match self {
-            Generation::Kepler => address % 0x40 == 0,
-            Generation::Maxwell => address % 0x20 == 0,
+            Generation::Kepler => address.is_multiple_of(0x40),
+            Generation::Maxwell => address.is_multiple_of(0x20),
             _ => false,
         };
         address.saturating_add(if is_slot { 8 } else { 0 })

@@ -4,6 +4,8 @@
 //! instruction, `proof` shows that a run will never end, and `witness` says why.
 
 mod access;
+mod control;
+mod eval;
 mod exchange;
 mod execute;
 mod flow;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::memory::Words;
 use super::reads::{ReadLog, Source};
 use super::{BlockOrder, BranchOrder};
-use crate::ir::{Bank, Data, Function, Instruction, Module, Reconvergence};
+use crate::ir::{Bank, Data, Function, Instruction, Module, Op, Reconvergence};
 use crate::launch::{BufferIndex, Setup, Shape, variable_name};
 
 /// A position in the code of all functions, laid end to end.
@@ -165,6 +165,10 @@ impl<'a> Program<'a> {
         bytes
     }
 
+    pub fn op(&self, pc: Pc) -> Option<&'a Op> {
+        Some(&self.code[pc as usize].instruction?.op)
+    }
+
     pub fn entry(&self, function: &str) -> Option<Pc> {
         self.entries.get(function).copied()
     }
@@ -202,7 +206,7 @@ impl<'a> Program<'a> {
             }
             // These banks hold the addresses of variables.
             None if matches!(bank, Bank::Numbered(4 | 14)) && u64::from(offset / 8) < POINTER_SLOTS => {
-                Some(if offset % 8 == 0 {
+                Some(if offset.is_multiple_of(8) {
                     (UNDESCRIBED.start + u64::from(offset / 8) * SLOT_BYTES) as u32
                 } else {
                     0

@@ -131,10 +131,12 @@ impl Executor<'_, '_> {
         if self.is_at_access() {
             return Err(Stop::Undecided);
         }
-        let (start, code) = (self.warp.clone(), &self.program.code);
+        let (start, program) = (self.warp.clone(), self.program);
         let only_reads = |path: Path| {
-            let op = code[path.pc as usize].instruction.map(|instruction| &instruction.op);
-            matches!(op, Some(Op::Load { .. } | Op::Mbarrier { op: MbarrierOp::Test { .. }, .. }))
+            matches!(
+                program.op(path.pc),
+                Some(Op::Load { .. } | Op::Mbarrier { op: MbarrierOp::Test { .. }, .. })
+            )
         };
         self.go_both_ways(start.clone(), |_| false).or_else(|_| self.go_both_ways(start, only_reads))
     }

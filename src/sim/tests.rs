@@ -48,9 +48,8 @@ fn the_token_stack_parks_a_winner_until_the_losers_leave() {
     let Ending::Hang(witness) = &run.ending else { panic!("{:?}", run.ending) };
     let states: Vec<_> =
         witness.groups.iter().map(|group| (group.place.lanes, group.state.to_string())).collect();
-    // The taken side runs first, so the winner never even gets to its join.
-    let starved = "ready, but never given a turn by lanes 1-31".to_owned();
-    assert_eq!(states, [(Lanes(!1), "spinning on byte 0 of variable 0".to_owned()), (Lanes(1), starved)]);
+    let parked = "waiting to reconverge with lanes 1-31".to_owned();
+    assert_eq!(states, [(Lanes(!1), "spinning on byte 0 of variable 0".to_owned()), (Lanes(1), parked)]);
     assert!(witness.words[0].is_held);
     let name = &module.functions[0].name;
     assert!(run.reached(name, InstrIndex(7)) && !run.reached(name, InstrIndex(8)));

@@ -203,14 +203,19 @@ fn groups(program: &Program, block: &Block, warp: &Warp, spinners: &Spinners) ->
         add(Site::new(warp, path.pc, (path.lanes & spinners.lanes) - placed), State::Spinning { on: None });
         let above = warp.flow.paths[position + 1..].iter().map(|path| path.lanes).collect();
         let ahead = if warp.flow.uses_tokens { above } else { spinners.lanes };
-        add(Site::new(warp, path.pc, path.lanes - spinners.lanes), waiting(block, warp, path, ahead));
+        add(
+            Site::new(warp, path.pc, path.lanes - spinners.lanes),
+            waiting(program, block, warp, path, ahead),
+        );
     }
     groups
 }
 
 /// Why `path` does not run. `ahead` is the lanes that have precedence over it.
-fn waiting(block: &Block, warp: &Warp, path: &Path, ahead: Lanes) -> State {
+fn waiting(program: &Program, block: &Block, warp: &Warp, path: &Path, ahead: Lanes) -> State {
+    let joins_next = matches!(program.op(path.pc), Some(Op::PopToken(_) | Op::ConvergenceWait(_)));
     match path.wait {
+        Wait::Ready if joins_next => State::Reconverging { waits_for: ahead },
         Wait::Ready | Wait::Yielded => State::Starved { by: ahead },
         Wait::Token(_) => State::Reconverging { waits_for: ahead },
         Wait::Convergence(_) => State::Reconverging { waits_for: warp.flow.awaited(path) },
@@ -230,8 +235,8 @@ fn waiting(block: &Block, warp: &Warp, path: &Path, ahead: Lanes) -> State {
 
 fn word(program: &Program, recorder: &Recorder, location: Location, poll: &Poll) -> Option<Word> {
     use AtomicOp::{CompareSwap, Exchange, Or};
-    let atomic = |site: &Site| match program.code[site.pc as usize].instruction?.op {
-        Op::Atomic { op, .. } => Some(op),
+    let atomic = |site: &Site| match program.op(site.pc)? {
+        Op::Atomic { op, .. } => Some(*op),
         _ => None,
     };
     // A plain store may have come since.
