@@ -126,6 +126,7 @@ impl Float {
         Float { op, format, rounding: Rounding::Nearest, flush: false, half: Half::Low }
     }
 
+    #[inline(never)]
     pub(super) fn eval(self, words: &[u32]) -> u32 {
         let source = if let FloatOp::Convert(from) = self.op { from } else { self.format };
         let [a, b, c] = [0, 1, 2].map(|index| self.flushed(source, source.argument(words, index)));

@@ -44,7 +44,7 @@ pub enum Sign {
 
 impl Prim {
     /// The result for `arguments`; missing ones count as 0.
-    #[inline]
+    #[inline(always)]
     pub fn eval(self, arguments: &[u32]) -> u32 {
         use Sign::{Signed, Unsigned};
         let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);

@@ -35,11 +35,10 @@ pub enum Kind<'a> {
 }
 
 /// Splits at the `separators` that are outside all brackets.
-pub fn split<'a>(text: &'a str, separators: &'static [u8]) -> impl Iterator<Item = &'a str> {
-    let mut rest = text;
+pub fn split(text: &str, separators: [u8; 2]) -> impl Iterator<Item = &str> {
+    let (mut rest, is_separator) = (text, move |byte| byte == separators[0] || byte == separators[1]);
     std::iter::from_fn(move || {
-        rest =
-            rest.trim_start_matches(|letter: char| letter.is_ascii() && separators.contains(&(letter as u8)));
+        rest = &rest[rest.bytes().take_while(|byte| is_separator(*byte)).count()..];
         let mut depth = 0;
         let end = rest.bytes().position(|byte| {
             match byte {
@@ -47,7 +46,7 @@ pub fn split<'a>(text: &'a str, separators: &'static [u8]) -> impl Iterator<Item
                 b']' | b')' | b'}' => depth -= 1,
                 _ => {}
             }
-            depth == 0 && separators.contains(&byte)
+            depth == 0 && is_separator(byte)
         });
         let (part, after) = rest.split_at(end.unwrap_or(rest.len()));
         rest = after;
@@ -58,6 +57,16 @@ pub fn split<'a>(text: &'a str, separators: &'static [u8]) -> impl Iterator<Item
 /// Puts `text` in capitals and closes up `c [0x0] [0x8]`. Names in parentheses stay as they are.
 pub fn normalize(text: &str, into: &mut String) {
     into.clear();
+    // Nearly every line needs no more than capitals.
+    if text.is_ascii()
+        && !text.contains(['(', '\t'])
+        && !text.contains("] [")
+        && !text.contains("c [")
+        && !text.contains("C [")
+    {
+        into.push_str(text);
+        return into.make_ascii_uppercase();
+    }
     let mut depth = 0;
     for letter in text.chars() {
         match letter {

@@ -74,6 +74,25 @@ impl Executor<'_, '_> {
         Err(Stop::Fault { reason, address: Some(generic) })
     }
 
+    /// The space, and the address at which it begins, if all lanes can be served at once: they
+    /// access whole words of one allocation, and nothing is being recorded about each.
+    fn bulk(&self, access: &Access, addresses: &[u64; WARP_SIZE], lanes: Lanes) -> Option<(Space, u64)> {
+        if access.width.bytes() < 4 || self.recorder.is_detailed() || self.program.read_log.is_some() {
+            return None;
+        }
+        let (mut least, mut most, mut bits) = (u64::MAX, 0, 0);
+        for address in lanes.iter().map(|lane| addresses[lane]) {
+            (least, most, bits) = (least.min(address), most.max(address), bits | address);
+        }
+        let (first, last) = (self.locate(access, least, true).ok()?, self.locate(access, most, true).ok()?);
+        // Allocations lie further apart than this.
+        let is_one = most - least < WINDOW_BYTES
+            && first.space == last.space
+            && first.address + (most - least) == last.address;
+        (is_one && bits & u64::from(access.width.bytes() - 1) == 0)
+            .then_some((first.space, least - first.address))
+    }
+
     /// Reads what `width` covers of the word at `at`. Only what other blocks write can be stale.
     #[inline]
     fn read(&mut self, at: Location, lane: usize, width: Width, cached: bool) -> Option<u32> {
@@ -111,16 +130,32 @@ impl Executor<'_, '_> {
     }
 
     fn values(&self, words: &[Expr], lanes: Lanes) -> Vec<Value> {
-        words.iter().map(|word| self.eval(word, lanes).into_owned()).collect()
+        words.iter().map(|word| self.eval(word, lanes)).collect()
     }
 
     pub fn load(&mut self, outputs: &[Output], access: &Access, lanes: Lanes) -> Result<(), Stop> {
         let addresses = self.addresses(access, lanes)?;
         let cached = self.program.shape.grid.count() > 1
             && !matches!(access.coherence, Coherence::Strong(scope) if scope > Scope::Block);
+        let bulk = self.bulk(access, &addresses, lanes);
         for (index, &output) in outputs.iter().enumerate() {
             let mut value = Value::ZERO;
-            for lane in lanes.iter() {
+            let left = match bulk {
+                Some((space, base)) => {
+                    let address = |lane: usize| addresses[lane] - base + 4 * index as u64;
+                    let missed = match space {
+                        Space::Shared => self.common.shared.gather(lanes, address, &mut value),
+                        Space::Local => {
+                            self.warp.local.gather(lanes, |lane| interleaved(address(lane), lane), &mut value)
+                        }
+                        _ if cached => self.common.cache.gather(lanes, address, &mut value),
+                        _ => self.global.gather(lanes, address, &mut value),
+                    };
+                    if cached && space == Space::Global { missed } else { Lanes::NONE }
+                }
+                None => lanes,
+            };
+            for lane in left.iter() {
                 let at = self.locate(access, addresses[lane], true)?;
                 let at = if index == 0 { at } else { at.word(index) };
                 let word = self.read(at, lane, access.width, cached);
@@ -147,8 +182,17 @@ impl Executor<'_, '_> {
 
     pub fn store(&mut self, access: &Access, words: &[Expr], lanes: Lanes) -> Result<(), Stop> {
         let addresses = self.addresses(access, lanes)?;
+        let bulk = self.bulk(access, &addresses, lanes).filter(|_| access.coherence == Coherence::Plain);
         for (index, word) in words.iter().enumerate() {
-            let value = self.eval(word, lanes).into_owned();
+            let value = self.eval(word, lanes);
+            if let Some((space @ (Space::Shared | Space::Local), base)) = bulk {
+                let address = |lane: usize| addresses[lane] - base + 4 * index as u64;
+                match space {
+                    Space::Shared => self.common.shared.scatter(lanes, address, &value),
+                    _ => self.warp.local.scatter(lanes, |lane| interleaved(address(lane), lane), &value),
+                }
+                continue;
+            }
             for lane in lanes.iter() {
                 let at = self.locate(access, addresses[lane], false)?;
                 let at = if index == 0 { at } else { at.word(index) };

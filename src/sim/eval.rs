@@ -1,7 +1,5 @@
 //! Evaluates expressions in all lanes of a warp.
 
-use std::borrow::Cow;
-
 use super::Lanes;
 use super::execute::{Executor, Stop};
 use super::value::Value;
@@ -13,45 +11,86 @@ const STACK_TOP: u32 = 0x00ff_fc00;
 
 impl Executor<'_, '_> {
     /// The words of a value that must be known in all of `lanes`.
+    #[inline(always)]
     pub fn known(&self, expr: &Expr, lanes: Lanes) -> Result<[u32; WARP_SIZE], Stop> {
-        let value = self.eval(expr, lanes);
-        if (value.unknown & lanes).is_empty() { Ok(value.words) } else { Err(Stop::Undecided) }
-    }
-
-    /// Right in `lanes`, and arbitrary in the others.
-    pub fn eval(&self, expr: &Expr, lanes: Lanes) -> Cow<'_, Value> {
-        Cow::Owned(match expr {
-            Expr::Reg(reg) => return Cow::Borrowed(self.warp.registers.read(*reg)),
-            Expr::Const(word) => Value::splat(*word),
-            Expr::Special(special) => self.special(*special),
-            Expr::Symbol(name, half) => half_of(self.program.symbol(name), *half),
-            Expr::Bank(bank, offset) => {
-                let read = |offset| self.program.constant(self.running_pc(), *bank, offset);
-                if let Expr::Const(offset) = **offset {
-                    return Cow::Owned(read(offset).map_or(Value::UNKNOWN, Value::splat));
-                }
-                let mut value = self.eval(offset, lanes).into_owned();
-                lanes.iter().for_each(|lane| value.set(lane, value.get(lane).and_then(read)));
-                value
-            }
-            Expr::Apply(prim, arguments) => self.apply(*prim, arguments, lanes),
+        self.with_value(expr, lanes, |value| {
+            if (value.unknown & lanes).is_empty() { Ok(value.words) } else { Err(Stop::Undecided) }
         })
     }
 
-    fn apply(&self, prim: Prim, arguments: &[Expr], lanes: Lanes) -> Value {
-        let eval = |argument| self.eval(argument, lanes);
+    /// Right in `lanes`, and arbitrary in the others.
+    #[inline(always)]
+    pub fn eval(&self, expr: &Expr, lanes: Lanes) -> Value {
+        let mut value = Value::ZERO;
+        self.eval_into(expr, lanes, &mut value);
+        value
+    }
+
+    /// Like `eval`, but a register is lent instead of copied.
+    #[inline(always)]
+    pub fn with_value<T>(&self, expr: &Expr, lanes: Lanes, use_it: impl FnOnce(&Value) -> T) -> T {
+        let mut computed;
+        use_it(if let Expr::Reg(reg) = expr {
+            self.warp.registers.read(*reg)
+        } else {
+            computed = Value::ZERO;
+            self.eval_into(expr, lanes, &mut computed);
+            &computed
+        })
+    }
+
+    /// Works in place, since copying values is most of what evaluation would otherwise cost.
+    pub fn eval_into(&self, expr: &Expr, lanes: Lanes, value: &mut Value) {
+        match expr {
+            Expr::Reg(reg) => value.merge(self.warp.registers.read(*reg), Lanes::ALL),
+            Expr::Const(word) => value.merge(&Value::splat(*word), Lanes::ALL),
+            Expr::Special(special) => *value = self.special(*special),
+            Expr::Symbol(name, half) => *value = half_of(self.program.symbol(name), *half),
+            Expr::Bank(bank, offset) => {
+                let read = |offset| self.program.constant(self.running_pc(), *bank, offset);
+                if let Expr::Const(offset) = **offset {
+                    let word = read(offset);
+                    value.words = [word.unwrap_or(0); WARP_SIZE];
+                    value.unknown = if word.is_some() { Lanes::NONE } else { Lanes::ALL };
+                } else {
+                    self.eval_into(offset, lanes, value);
+                    lanes.iter().for_each(|lane| value.set(lane, value.get(lane).and_then(read)));
+                }
+            }
+            Expr::Apply(prim, arguments) => self.apply(*prim, arguments, lanes, value),
+        }
+    }
+
+    fn apply(&self, prim: Prim, arguments: &[Expr], lanes: Lanes, value: &mut Value) {
         match (prim, arguments) {
             (Prim::Select, [condition, then, otherwise]) => {
-                let (condition, mut value) = (eval(condition), eval(otherwise).into_owned());
-                value.merge(&eval(then), condition.truths());
-                value.unknown |= condition.unknown;
-                value
+                self.eval_into(condition, lanes, value);
+                let (chosen, unknown) = (value.truths(), value.unknown);
+                self.eval_into(otherwise, lanes, value);
+                self.with_value(then, lanes, |then| value.merge(then, chosen));
+                value.unknown |= unknown;
+            }
+            (Prim::Carry, [a, b, c]) => {
+                self.eval_into(a, lanes, value);
+                let (b, c) = (self.eval(b, lanes), self.eval(c, lanes));
+                for (lane, word) in value.words.iter_mut().enumerate() {
+                    *word = Prim::Carry.eval(&[*word, b.words[lane], c.words[lane]]);
+                }
+                value.unknown |= b.unknown | c.unknown;
+            }
+            (_, [a, Expr::Const(b)]) => {
+                self.eval_into(a, lanes, value);
+                value.combine(prim, |_| *b, Lanes::NONE);
             }
             (_, [a, b]) => {
-                let (a, b) = (eval(a), eval(b));
-                Value::apply_simple(prim, &a, &b).unwrap_or_else(|| by_lane(prim, &[a, b], lanes))
+                self.eval_into(a, lanes, value);
+                self.with_value(b, lanes, |b| value.combine(prim, |lane| b.words[lane], b.unknown));
             }
-            _ => by_lane(prim, &arguments.iter().map(eval).collect::<Vec<_>>(), lanes),
+            _ => {
+                let arguments: Vec<Value> =
+                    arguments.iter().map(|argument| self.eval(argument, lanes)).collect();
+                *value = by_lane(prim, &arguments, lanes);
+            }
         }
     }
 
@@ -86,7 +125,7 @@ fn half_of(value: u64, half: Half) -> Value {
     Value::splat(if half == Half::High { (value >> 32) as u32 } else { value as u32 })
 }
 
-fn by_lane(prim: Prim, arguments: &[Cow<Value>], lanes: Lanes) -> Value {
+fn by_lane(prim: Prim, arguments: &[Value], lanes: Lanes) -> Value {
     let mut value =
         Value { unknown: arguments.iter().map(|argument| argument.unknown).collect(), ..Value::ZERO };
     let mut words = [0; 6];

@@ -60,6 +60,7 @@ impl Executor<'_, '_> {
     }
 
     /// Whether the next instruction of `path` reaches beyond its own warp.
+    #[inline]
     pub fn is_visible(&self, path: Path) -> bool {
         let Some(instruction) = self.program.code[path.pc as usize].instruction else { return true };
         let is_shared = match &instruction.op {
@@ -76,8 +77,7 @@ impl Executor<'_, '_> {
     /// Of `lanes`: those for which the guard holds, and those for which that is not known.
     fn guarded(&self, guard: Option<&Expr>, lanes: Lanes) -> (Lanes, Lanes) {
         let Some(guard) = guard else { return (lanes, Lanes::NONE) };
-        let value = self.eval(guard, lanes);
-        (value.truths() & lanes, value.unknown & lanes)
+        self.with_value(guard, lanes, |value| (value.truths() & lanes, value.unknown & lanes))
     }
 
     /// Executes the instruction of the running `path`. `assumed` stands in for an unknown guard.
@@ -101,16 +101,25 @@ impl Executor<'_, '_> {
             (_, None) => return Err(Stop::Undecided),
         }
         self.recorder.begin_step(self.warp, path.pc, lanes);
-        if lanes.is_empty() || self.execute(&instruction.op, path, lanes)? == Next::Follows {
+        let next = match &instruction.op {
+            _ if lanes.is_empty() => Next::Follows,
+            // Most instructions are these, so they skip the longer way.
+            Op::Compute(writes) => {
+                self.compute(writes, lanes);
+                Next::Follows
+            }
+            op => self.execute(op, path, lanes)?,
+        };
+        if next == Next::Follows {
             self.warp.flow.jump(path.pc + 1);
         }
         self.recorder.end_step(self.program, self.warp, path, lanes);
         Ok(())
     }
 
+    #[inline(never)]
     fn execute(&mut self, op: &Op, path: Path, lanes: Lanes) -> Result<Next, Stop> {
         match op {
-            Op::Compute(writes) => self.compute(writes, lanes),
             Op::Load { outputs, access } => self.load(outputs, access, lanes)?,
             Op::Store { access, words } => self.store(access, words, lanes)?,
             Op::Atomic { op, outputs, access, operand, compare } => {
@@ -153,9 +162,12 @@ impl Executor<'_, '_> {
     fn compute(&mut self, writes: &[(Reg, Expr)], lanes: Lanes) {
         // The recursion reads every operand before it writes any result.
         if let Some(((reg, value), earlier)) = writes.split_last() {
-            let value = self.eval(value, lanes).into_owned();
-            self.compute(earlier, lanes);
-            self.warp.registers.write(*reg, &value, lanes);
+            let mut result = Value::ZERO;
+            self.eval_into(value, lanes, &mut result);
+            if !earlier.is_empty() {
+                self.compute(earlier, lanes);
+            }
+            self.warp.registers.write(*reg, &result, lanes);
         }
     }
 

@@ -7,6 +7,16 @@ use serde::Serialize;
 
 use crate::ir::WARP_SIZE;
 
+/// Each lane's bit. Loops that look it up become vector code, and loops that shift do not.
+const BITS: [u32; WARP_SIZE] = {
+    let (mut bits, mut lane) = ([0; WARP_SIZE], 0);
+    while lane < WARP_SIZE {
+        bits[lane] = 1 << lane;
+        lane += 1;
+    }
+    bits
+};
+
 /// Lane `n` is bit `n`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Lanes(pub u32);
@@ -21,7 +31,7 @@ impl Lanes {
 
     #[inline]
     pub fn matching(test: impl Fn(usize) -> bool) -> Lanes {
-        Lanes((0..WARP_SIZE).fold(0, |mask, lane| mask | u32::from(test(lane)) << lane))
+        Lanes((0..WARP_SIZE).fold(0, |mask, lane| mask | BITS[lane] & u32::from(test(lane)).wrapping_neg()))
     }
 
     pub fn is_empty(self) -> bool {
@@ -32,8 +42,9 @@ impl Lanes {
         self.0.count_ones()
     }
 
+    #[inline]
     pub fn has(self, lane: usize) -> bool {
-        self.0 >> lane & 1 != 0
+        self.0 & BITS[lane] != 0
     }
 
     /// The lowest lane, or 0 if there is none.

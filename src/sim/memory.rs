@@ -4,6 +4,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::Lanes;
+use super::value::Value;
+
 const PAGE_WORDS: usize = 64;
 const PAGE_BYTES: u64 = 4 * PAGE_WORDS as u64;
 /// L1 fetches 32 bytes at a time.
@@ -59,6 +62,34 @@ impl Words {
     pub fn read(&self, address: u64) -> Option<u32> {
         let (page, index) = split(address);
         self.page(page).get(index)
+    }
+
+    /// Reads a word for each lane into a value of zeros. Returns the lanes that a cache cannot serve.
+    #[inline]
+    pub fn gather(&self, lanes: Lanes, address: impl Fn(usize) -> u64, value: &mut Value) -> Lanes {
+        let (mut current, mut page, mut missing) = (u64::MAX, &ZERO_PAGE, Lanes::NONE);
+        for lane in lanes.iter() {
+            let (number, index) = split(address(lane));
+            if number != current {
+                (current, page) = (number, self.page(number));
+            }
+            value.words[lane] = page.words[index];
+            value.unknown.0 |= ((page.unknown >> index & 1) as u32) << lane;
+            missing.0 |= ((!page.cached >> index & 1) as u32) << lane;
+        }
+        missing
+    }
+
+    /// Writes a word for each lane, the highest last.
+    #[inline]
+    pub fn scatter(&mut self, lanes: Lanes, address: impl Fn(usize) -> u64, value: &Value) {
+        let mut lanes = lanes.iter().map(|lane| (lane, split(address(lane)))).peekable();
+        while let Some(&(_, (number, _))) = lanes.peek() {
+            let page = self.page_mut(number);
+            while let Some((lane, (_, index))) = lanes.next_if(|(_, (other, _))| *other == number) {
+                page.set(index, value.get(lane));
+            }
+        }
     }
 
     /// Returns the word that was there.

@@ -230,7 +230,7 @@ fn drive<'a>(
             return Ok(Ending::Hang(Witness::new(program, machine, recorder, None)));
         }
         if recorder.instructions >= next_proof.min(options.budget) {
-            if let Some(cycle) = proof::find_cycle(program, machine, recorder.instructions / 8 + FIRST_PROOF)
+            if let Some(cycle) = proof::find_cycle(program, machine, recorder.instructions / 16 + FIRST_PROOF)
             {
                 return Ok(Ending::Hang(Witness::new(program, machine, recorder, Some(&cycle))));
             }

@@ -129,6 +129,11 @@ impl<'a> Recorder<'a> {
         Recorder { reached: vec![false; program.code.len()], traced_steps, ..Recorder::default() }
     }
 
+    /// Whether each lane's accesses are wanted.
+    pub fn is_detailed(&self) -> bool {
+        self.cycle.is_some() || self.steps.len() < self.traced_steps
+    }
+
     #[inline]
     pub fn begin_step(&mut self, warp: &Warp, pc: Pc, lanes: Lanes) {
         self.instructions += 1;

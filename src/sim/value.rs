@@ -38,48 +38,52 @@ impl Value {
     }
 
     /// Takes the words of `lanes` from `other`.
+    #[inline]
     pub fn merge(&mut self, other: &Value, lanes: Lanes) {
         if lanes == Lanes::ALL {
             self.words = other.words;
         } else {
-            lanes.iter().for_each(|lane| self.words[lane] = other.words[lane]);
+            for (lane, (word, &new)) in self.words.iter_mut().zip(&other.words).enumerate() {
+                *word ^= (*word ^ new) & u32::from(lanes.has(lane)).wrapping_neg();
+            }
         }
         self.unknown = (self.unknown - lanes) | (other.unknown & lanes);
     }
 
-    /// `prim` in all lanes at once, for the primitives that are cheaper so than lane by lane.
-    pub fn apply_simple(prim: Prim, a: &Value, b: &Value) -> Option<Value> {
+    /// Applies `prim` to this and `other` in all lanes.
+    #[inline(always)]
+    pub fn combine(&mut self, prim: Prim, other: impl Fn(usize) -> u32, unknown: Lanes) {
         use Sign::{Signed, Unsigned};
+        let mut lost = self.unknown | unknown;
+        if prim == Prim::And && !lost.is_empty() {
+            lost -=
+                Lanes::matching(|lane| self.get(lane) == Some(0) || other(lane) == 0 && !unknown.has(lane));
+        }
+        self.unknown = lost;
         // Each arm names its primitive again, so that the compiler can vectorise it.
         macro_rules! each {
-            ($($name:ident $(($sign:ident))?),*) => {
-                match prim {
-                    $(Prim::$name $(($sign))? => std::array::from_fn(|lane| Prim::$name $(($sign))?.eval(&[a.words[lane], b.words[lane]])),)*
-                    _ => return None,
+            ($prim:expr) => {
+                for (lane, word) in self.words.iter_mut().enumerate() {
+                    *word = $prim.eval(&[*word, other(lane)]);
                 }
             };
         }
-        let words = each!(
-            Add,
-            Sub,
-            Mul,
-            And,
-            Or,
-            Xor,
-            Eq,
-            Shl,
-            Shr(Signed),
-            Shr(Unsigned),
-            Less(Signed),
-            Less(Unsigned),
-            MulHigh(Signed),
-            MulHigh(Unsigned)
-        );
-        let mut unknown = a.unknown | b.unknown;
-        if prim == Prim::And && !unknown.is_empty() {
-            unknown -= Lanes::matching(|lane| a.get(lane) == Some(0) || b.get(lane) == Some(0));
+        match prim {
+            Prim::Add => each!(Prim::Add),
+            Prim::Sub => each!(Prim::Sub),
+            Prim::Mul => each!(Prim::Mul),
+            Prim::MulHigh(Unsigned) => each!(Prim::MulHigh(Unsigned)),
+            Prim::And => each!(Prim::And),
+            Prim::Or => each!(Prim::Or),
+            Prim::Xor => each!(Prim::Xor),
+            Prim::Shl => each!(Prim::Shl),
+            Prim::Shr(Signed) => each!(Prim::Shr(Signed)),
+            Prim::Shr(Unsigned) => each!(Prim::Shr(Unsigned)),
+            Prim::Eq => each!(Prim::Eq),
+            Prim::Less(Signed) => each!(Prim::Less(Signed)),
+            Prim::Less(Unsigned) => each!(Prim::Less(Unsigned)),
+            _ => each!(prim),
         }
-        Some(Value { words, unknown })
     }
 
     /// The lanes in which `earlier` knew a word that this does not hold.
@@ -103,6 +107,7 @@ fn slot(reg: Reg) -> (usize, usize) {
 }
 
 impl Registers {
+    #[inline]
     pub fn read(&self, reg: Reg) -> &Value {
         let (file, index) = slot(reg);
         self.0[file].get(index).unwrap_or(&Value::ZERO)

@@ -173,8 +173,8 @@ impl<'a> Line<'a> {
 
     /// The value of `R2+0x10`.
     pub fn sum(&self, text: &str) -> Option<Expr> {
-        operand::split(text, b"+")
-            .try_fold(Expr::ZERO, |sum, term| Some(sum + self.raw(Operand::parse(term.trim())?, 0)?))
+        operand::split(text, *b"+ ")
+            .try_fold(Expr::ZERO, |sum, term| Some(sum + self.raw(Operand::parse(term)?, 0)?))
     }
 
     /// The address of `name`, `name + 0x10` or `function + .L_x_5@srel`. Code addresses count from
@@ -227,6 +227,8 @@ impl<'a> Line<'a> {
     }
 
     pub fn set(&mut self, output: Output, value: Expr) -> Option<()> {
+        // Exactly, since most instructions write one register and the list is kept.
+        self.writes.reserve_exact(output.iter().len());
         self.writes.extend(output.map(|reg| (reg, value)));
         Some(())
     }

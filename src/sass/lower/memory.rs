@@ -79,7 +79,7 @@ fn access(line: &mut Line, space: Space, width: Width, coherence: Coherence) -> 
     let Kind::Memory(text) = line.operand()?.kind else { return None };
     let is_wide = matches!(space, Space::Generic | Space::Global) && (line.has("E") || text.contains(".64"));
     let (mut sum, mut offset) = ([Expr::ZERO, Expr::ZERO], 0i32);
-    for term in operand::split(text, b"+ ") {
+    for term in operand::split(text, *b"+ ") {
         let term = Operand::parse(term)?;
         let pair = match (term.kind, term.suffix) {
             (Kind::Integer(value), _) => {

@@ -89,7 +89,7 @@ pub fn statement(
 
 fn read<'a>(text: &'a str, line: &mut Line<'a>) -> Option<()> {
     // Newer disassemblers append scheduling hints such as `&wr=0x2 ?trans1`.
-    let mut words = operand::split(text, b", ").take_while(|word| !word.starts_with(['&', '?']));
+    let mut words = operand::split(text, *b", ").take_while(|word| !word.starts_with(['&', '?']));
     let mut opcode = words.next()?;
     if let Some(guard) = opcode.strip_prefix('@') {
         line.guard = line::predicate(Operand::parse(guard)?)?;
@@ -98,7 +98,10 @@ fn read<'a>(text: &'a str, line: &mut Line<'a>) -> Option<()> {
     let mut parts = opcode.split('.');
     line.name = parts.next()?;
     line.modifiers = parts.collect();
-    line.operands = words.map(Operand::parse).collect::<Option<_>>()?;
+    line.operands.reserve(8);
+    for word in words {
+        line.operands.push(Operand::parse(word)?);
+    }
     line.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(())
 }
 
