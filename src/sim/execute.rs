@@ -4,7 +4,7 @@ use super::Lanes;
 use super::flow::Path;
 use super::machine::{Common, Warp};
 use super::memory::Words;
-use super::program::{Pc, Program};
+use super::program::{Located, Pc, Program};
 use super::record::{Event, Recorder, Site};
 use super::value::Value;
 use crate::ir::{Coherence, Expr, Op, Output, Reconvergence, Reg, Space};
@@ -82,10 +82,12 @@ impl Executor<'_, '_> {
 
     /// Executes the instruction of the running `path`. `assumed` stands in for an unknown guard.
     pub fn step(&mut self, path: Path, assumed: Option<bool>) -> Result<(), Stop> {
-        let Some(instruction) = self.program.code[path.pc as usize].instruction else {
-            return unsupported("the code ends here");
-        };
-        if let Reconvergence::PostDominator { .. } = self.program.kernel.reconvergence {
+        let Located { function, instruction, .. } = self.program.code[path.pc as usize];
+        let Some(instruction) = instruction else { return unsupported("the code ends here") };
+        if let Some(problem) = function.problems.first() {
+            return unsupported(problem);
+        }
+        if let Reconvergence::PostDominator { .. } = function.reconvergence {
             return unsupported(
                 "PTX does not say where lanes reconverge; with a toolkit it is assembled first",
             );

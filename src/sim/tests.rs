@@ -181,3 +181,10 @@ fn wild_accesses_fault_and_unmodelled_code_is_inconclusive() {
         assert_eq!(outcome(90, code, 1, 32), expected, "{code}");
     }
 }
+
+#[test]
+fn a_listing_with_lines_missing_is_not_run() {
+    let module = crate::sass::parse("/*0000*/ MOV R0, RZ ;\n/*0030*/ EXIT ;").remove(0);
+    let run = launch(&module, 1, 1, Options::default());
+    assert!(run.outcome() == Outcome::Inconclusive && run.to_string().contains("is missing"), "{run}");
+}

@@ -213,7 +213,8 @@ fn groups(program: &Program, block: &Block, warp: &Warp, spinners: &Spinners) ->
 
 /// Why `path` does not run. `ahead` is the lanes that have precedence over it.
 fn waiting(program: &Program, block: &Block, warp: &Warp, path: &Path, ahead: Lanes) -> State {
-    let joins_next = matches!(program.op(path.pc), Some(Op::PopToken(_) | Op::ConvergenceWait(_)));
+    let next = (path.pc..).map_while(|pc| program.op(pc)).find(|op| **op != Op::Compute(Vec::new()));
+    let joins_next = matches!(next, Some(Op::PopToken(_) | Op::ConvergenceWait(_)));
     match path.wait {
         Wait::Ready if joins_next => State::Reconverging { waits_for: ahead },
         Wait::Ready | Wait::Yielded => State::Starved { by: ahead },
