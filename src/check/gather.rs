@@ -9,9 +9,6 @@ use crate::input::{Content, Input, InputError, Plan, paths};
 use crate::ir::Target;
 use crate::toolkit::ToolError;
 
-const ABOUT_DEFAULT_TARGETS: &str = "This was found on a default target. Name those that you ship with \
-                                     `--arch sm_80,sm_90`, or as `targets` in warplock.toml.";
-
 /// `results` has one element for each of the plan's recipes.
 pub fn gather(
     unit: &Unit,
@@ -41,9 +38,7 @@ pub fn gather(
         if names.is_empty() { message } else { format!("for {}: {message}", names.join(", ")) }
     }));
     report.tidy();
-    for found in report.findings.iter_mut().filter(|_| plan.is_default) {
-        found.finding.help += &format!("\n{ABOUT_DEFAULT_TARGETS}");
-    }
+    report.has_default_targets = plan.is_default;
     if !report.problems.is_empty() {
         report.status = if any_built || is_binary { InputStatus::Partial } else { InputStatus::Failed };
     }

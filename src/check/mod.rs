@@ -28,6 +28,8 @@ pub use memo::Memo;
 use memo::Memoized;
 pub use outcome::*;
 
+const NO_DEVICE_CODE: &str = "it has no device code";
+
 /// A file, and how to build it.
 #[derive(Clone, Debug)]
 pub struct Unit {
@@ -83,7 +85,9 @@ impl Checker<'_> {
                 notes: vec![format!("checked as far as {source} and any other source use it")],
                 ..InputReport::empty(unit)
             },
-            None if input::is_host_header(&unit.path) => InputReport::empty(unit),
+            None if input::is_host_header(&unit.path) => {
+                InputReport { notes: vec![NO_DEVICE_CODE.to_owned()], ..InputReport::empty(unit) }
+            }
             None => self.check_unit(&unit),
         };
         let pairs = sources.into_par_iter().zip(units).with_max_len(1);

@@ -27,6 +27,8 @@ pub struct InputReport {
     /// Why it is not `Analyzed`.
     pub problems: Vec<String>,
     pub notes: Vec<String>,
+    /// Nobody named its targets.
+    pub has_default_targets: bool,
     /// By target, the linker names of the kernels and lone device functions that were checked.
     pub checked: BTreeMap<Option<Target>, BTreeSet<Arc<str>>>,
     /// One for each rule, kernel, place and target.
@@ -44,6 +46,7 @@ impl InputReport {
             status: InputStatus::Analyzed,
             problems: Vec::new(),
             notes: Vec::new(),
+            has_default_targets: false,
             checked: BTreeMap::new(),
             findings: Vec::new(),
             accepted: BTreeSet::new(),

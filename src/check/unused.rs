@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use super::lines::Lines;
 use crate::input::{self, Builder, Definition, Image, Input, InputError, paths};
 use crate::ir::{Function, FunctionKind, Module, SourceLine};
+use crate::ptx;
 use crate::toolkit::Source;
 
 #[derive(Default)]
@@ -37,7 +38,14 @@ pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, In
     if let Some(target) =
         image.module.target.filter(|_| is_library && missing.iter().any(|definition| !definition.is_template))
     {
-        let kept = builder.compile(Source { keep_unused: true, ..input.source() }, target)?;
+        let mut kept = builder.compile(Source { keep_unused: true, ..input.source() }, target)?;
+        // Unused functions survive only in relocatable code, where ptxas adds a YIELD that a kernel with
+        // the old scheduling would not get. The PTX is the truer picture then.
+        if let Some(text) =
+            kept.ptx.as_ref().filter(|_| target.has_old_scheduling() && target.real.number >= 70)
+        {
+            kept.module = Module { target: Some(target), ..ptx::parse(text) };
+        }
         let now_emitted = Lines::of(kept.module.functions.iter().flat_map(|function| &function.instructions));
         let wanted =
             missing.extract_if(.., |definition| now_emitted.touch(&definition.file, &definition.lines));
@@ -65,7 +73,7 @@ pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, In
         }
     }
     if has_nothing && unused.problems.is_empty() {
-        unused.notes.push("it has no device code".to_owned());
+        unused.notes.push(super::NO_DEVICE_CODE.to_owned());
     }
     Ok(unused)
 }

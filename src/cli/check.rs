@@ -111,21 +111,7 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
         checker.check(selection.units).into_iter().chain(selection.refused).collect::<Vec<_>>()
     };
     inputs.iter().for_each(tell_messages);
-    check::identify(&mut inputs, &root);
-    for remark in suppress::apply(&mut inputs, coverage(arguments, &root)) {
-        tell(&format!("warning: {remark}"));
-    }
-    for input in &mut inputs {
-        project.configs.of(&input.unit.path)?.adjust(input);
-    }
-    let written = arguments
-        .write_baseline
-        .as_deref()
-        .and_then(|path| write_baseline(&inputs, path).transpose())
-        .transpose()?;
-    if let Some(baseline) = baseline.or(written) {
-        inputs.iter_mut().for_each(|input| input.accept(|found| baseline.holds(found)));
-    }
+    set_aside_accepted(&mut inputs, arguments, &mut project, &root, baseline)?;
     let confirmed = arguments.confirmation.apply(&mut inputs, toolkit.as_ref());
     print(&report::render(&inputs, arguments.format, style(arguments, &root)))?;
     Ok(status(&inputs, arguments)?.max(confirmed))
@@ -162,6 +148,30 @@ fn select(
         selection.keep_shard(shard, checker);
     }
     Ok(selection)
+}
+
+/// Applies comments, rule levels and the baseline, which is the one just written if one is asked for.
+fn set_aside_accepted(
+    inputs: &mut [InputReport],
+    arguments: &Arguments,
+    project: &mut Project,
+    root: &Path,
+    mut baseline: Option<Baseline>,
+) -> Outcome<()> {
+    check::identify(inputs, root);
+    for remark in suppress::apply(inputs, coverage(arguments, root)) {
+        tell(&format!("warning: {remark}"));
+    }
+    for input in inputs.iter_mut() {
+        project.configs.of(&input.unit.path)?.adjust(input);
+    }
+    if let Some(path) = &arguments.write_baseline {
+        baseline = write_baseline(inputs, path)?;
+    }
+    if let Some(baseline) = baseline {
+        inputs.iter_mut().for_each(|input| input.accept(|found| baseline.holds(found)));
+    }
+    Ok(())
 }
 
 fn coverage(arguments: &Arguments, root: &Path) -> Coverage {

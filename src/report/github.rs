@@ -1,6 +1,6 @@
 //! `--format github`: workflow commands, which GitHub Actions shows as annotations.
 
-use super::{Style, headline, printable, summary};
+use super::{Style, advice, headline, printable, summary};
 use crate::check::{InputReport, faults};
 use crate::input::paths;
 use crate::rules::Severity;
@@ -15,7 +15,7 @@ pub fn render(inputs: &[InputReport], style: Style) -> String {
             Severity::Note => "notice",
         };
         let (finding, (file, line)) = (&fault.lead().finding, style.place_of(fault));
-        let body = format!("{}\n\n{}", headline(fault), finding.help);
+        let body = format!("{}\n\n{}", headline(fault), advice(fault.input(), finding));
         text += &format!(
             "::{level} file={},line={line},title=warplock ({})::{}\n",
             property(&file),

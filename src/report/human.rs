@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use miette::{GraphicalReportHandler, GraphicalTheme, MietteDiagnostic};
+use textwrap::{WordSeparator, WordSplitter};
 
-use super::{Style, listed, name_of, printable, snippet, summary, targets_by_verb};
+use super::{ABOUT_DEFAULT_TARGETS, Style, listed, name_of, printable, snippet, summary, targets_by_verb};
 use crate::check::{ConfirmationOutcome, Fault, InputReport, Reported, faults};
 use crate::input::demangle;
 use crate::ir::Target;
@@ -52,9 +53,9 @@ fn facts(fault: &Fault, style: Style) -> String {
     let lead = fault.lead();
     let mut text = String::new();
     let mut add = |heading: &str, body: &str, wraps: bool| {
-        let width = if wraps { style.width.saturating_sub(MARGIN).max(40) } else { usize::MAX };
-        let options = textwrap::Options::new(width).break_words(false);
-        let body = textwrap::fill(&printable(body), options).replace('\n', &format!("\n{:MARGIN$}", ""));
+        let body =
+            if wraps { wrap(body, style.width.saturating_sub(MARGIN).max(40)) } else { body.to_owned() };
+        let body = printable(&body).replace('\n', &format!("\n{:MARGIN$}", ""));
         let (bold, plain) = if style.color { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
         text += &format!("{bold}{heading:>0$}:{plain} {body}\n", MARGIN - 2);
     };
@@ -65,7 +66,9 @@ fn facts(fault: &Fault, style: Style) -> String {
     if !spared.is_empty() {
         add("not on", &describe(spared), true);
     }
-    add("instructions", &instructions(lead), false);
+    if !lead.is_in_assembly {
+        add("instructions", &instructions(lead), false);
+    }
     let confirmations = fault.sightings.iter().filter_map(|(_, found)| found.confirmation.as_ref());
     let mut told = BTreeSet::new();
     for confirmation in confirmations.filter(|confirmation| told.insert(&confirmation.detail)) {
@@ -79,7 +82,21 @@ fn facts(fault: &Fault, style: Style) -> String {
         confirmation.reproducer.iter().for_each(|command| add("repeat it", command, false));
     }
     add("help", &lead.finding.help, true);
+    if fault.input().has_default_targets {
+        add("targets", ABOUT_DEFAULT_TARGETS, true);
+    }
     text
+}
+
+/// Wraps prose, but never inside `code`, which is there to be copied.
+fn wrap(text: &str, width: usize) -> String {
+    const GLUE: &str = "\u{a0}";
+    let glue = |(index, piece): (usize, &str)| {
+        if index % 2 == 1 { piece.replace(' ', GLUE) } else { piece.to_owned() }
+    };
+    let glued = text.split('`').enumerate().map(glue).collect::<Vec<_>>().join("`");
+    let options = textwrap::Options::new(width).break_words(false).word_separator(WordSeparator::AsciiSpace);
+    textwrap::fill(&glued, options.word_splitter(WordSplitter::NoHyphenation)).replace(GLUE, " ")
 }
 
 /// The labelled instructions in the order of the code. Where no source line was shown for one, its

@@ -33,7 +33,7 @@ struct Finding<'a> {
     symbol: &'a str,
     target: String,
     message: &'a str,
-    help: &'a str,
+    help: String,
     fingerprint: String,
     labels: Vec<Label<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,7 +81,7 @@ fn finding<'a>(input: &InputReport, found: &'a Reported) -> Finding<'a> {
         symbol: &finding.kernel,
         target: found.target_name(),
         message: &finding.message,
-        help: &finding.help,
+        help: super::advice(input, finding),
         fingerprint: found.identity.fingerprint(),
         labels: finding.labels.iter().map(label).collect(),
         confirmation: found.confirmation.as_ref(),

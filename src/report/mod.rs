@@ -18,6 +18,9 @@ use crate::input::paths;
 use crate::ir::Target;
 use crate::rules::{Effect, Finding, Severity};
 
+const ABOUT_DEFAULT_TARGETS: &str = "these were the default targets; name those that you ship with \
+                                     `--arch sm_80,sm_90`, or as `targets` in warplock.toml";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// Explained, on the source lines
@@ -113,6 +116,15 @@ fn headline(fault: &Fault) -> String {
         listed(fault.kernels(), 2),
         targets.collect::<String>()
     )
+}
+
+/// A finding's help, for the formats that have one field for all advice.
+fn advice(input: &InputReport, finding: &Finding) -> String {
+    if input.has_default_targets {
+        format!("{}\nnote: {ABOUT_DEFAULT_TARGETS}", finding.help)
+    } else {
+        finding.help.clone()
+    }
 }
 
 /// The closing line of the formats that people read.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Style, headline, name_of, pretty_json};
+use super::{Style, advice, headline, name_of, pretty_json};
 use crate::check::{Fault, InputReport, InputStatus, faults};
 use crate::input::paths;
 use crate::rules::Rule;
@@ -63,7 +63,7 @@ fn result(fault: &Fault, style: Style) -> Value {
     json!({
         "ruleId": finding.rule,
         "level": finding.severity,
-        "message": message(&format!("{}\n\n{}", headline(fault), finding.help)),
+        "message": message(&format!("{}\n\n{}", headline(fault), advice(fault.input(), finding))),
         "locations": [location(&file, line)],
         "relatedLocations": related,
         "partialFingerprints": { "warplock/v1": fault.fingerprint() },

@@ -36,18 +36,19 @@ pub fn label(finding: &Finding) -> (Files, Vec<LabeledSpan>) {
     (files, spans)
 }
 
-/// What to say under each line: what happens there, or else what a call there leads to.
+/// What to say under each line: what happens there, and what a call there leads to. The numbers
+/// give the order of the story, which need not be that of the lines.
 fn captions(finding: &Finding) -> BTreeMap<&SourceLine, Vec<String>> {
     let mut captions: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let mut calls: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let add = |list: &mut Vec<String>, item| list.extend(Some(item).filter(|item| !list.contains(item)));
-    for label in &finding.labels {
+    for (label, step) in finding.labels.iter().zip(1..) {
         let Some((line, callers)) = label.source.split_first() else { continue };
-        add(captions.entry(line).or_default(), format!("{}: {}", name_of(label.role), label.message));
-        callers.iter().for_each(|caller| add(calls.entry(caller).or_default(), name_of(label.role)));
+        let role = format!("({step}) {}", name_of(label.role));
+        captions.entry(line).or_default().push(format!("{role}: {}", label.message));
+        callers.iter().for_each(|caller| calls.entry(caller).or_default().push(role.clone()));
     }
     for (line, roles) in calls {
-        captions.entry(line).or_default().insert(0, format!("this call leads to: {}", roles.join(", ")));
+        captions.entry(line).or_default().insert(0, format!("this call leads to {}", roles.join(", ")));
     }
     captions
 }

@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use crate::support::{Cuda, FAULTY, Project, Run, sound};
+use crate::support::{Cuda, FAULTY, Project, Run, items, sound};
 
 const FORMS: &str =
     "a.cu a.ptx a.cubin a.fatbin lz.fatbin a.o rdc.o a.a a.so a.exe cuobjdump.txt nvdisasm.txt";
 
-/// Writes `source` in each of [`FORMS`], built for sm_90.
-fn build_forms(project: &Project, source: &str, virtual_arch: u32) {
+/// Writes `source` in each of [`FORMS`].
+fn build_forms(project: &Project, source: &str, arch: u32) {
     project.write("a.cu", source);
     project.write("main.cpp", "int main() {}");
-    let code = format!("-lineinfo -gencode arch=compute_{virtual_arch},code=sm_90");
+    let code = format!("-lineinfo -gencode arch=compute_{arch},code=sm_{arch}");
     let libraries = format!("-L '{}/../lib'", project.cuda.nvcc().parent().unwrap().display());
     for line in [
-        format!("-ptx -lineinfo -arch=compute_{virtual_arch} a.cu"),
+        format!("-ptx -lineinfo -arch=compute_{arch} a.cu"),
         format!("-cubin {code} a.cu"),
         format!("-fatbin {code} a.cu"),
         format!("-fatbin {code} -Xfatbin=-compress-all a.cu -o lz.fatbin"),
@@ -33,16 +33,14 @@ fn build_forms(project: &Project, source: &str, virtual_arch: u32) {
 }
 
 /// Asserts that each form of `source` is read whole, and has just the `expected` findings.
-fn check_forms(cuda: Cuda, source: &str, virtual_arch: u32, expected: &[&str]) {
+fn check_forms(cuda: Cuda, source: &str, arch: u32, expected: &[&str]) {
     let project = Project::new(cuda);
-    build_forms(&project, source, virtual_arch);
-    let run = project
-        .check(&format!("{FORMS} --arch compute_{virtual_arch}:sm_90"))
-        .exits(i32::from(!expected.is_empty()));
+    build_forms(&project, source, arch);
+    let run = project.check(&format!("{FORMS} --arch sm_{arch}")).exits(i32::from(!expected.is_empty()));
     let each =
         FORMS.split(' ').flat_map(|form| expected.iter().map(move |finding| format!("{form} {finding}")));
     assert_eq!(run.findings("input rule severity kernel"), each.collect::<Vec<_>>());
-    assert!(crate::support::items(&run.json()["inputs"]).iter().all(|input| input["kernels"] == 1));
+    assert!(items(&run.json()["inputs"]).iter().all(|input| input["kernels"] == 1));
     for place in run.findings("input file line") {
         let (input, rest) = place.split_once(' ').unwrap();
         assert!(if input.ends_with(".txt") { rest.starts_with(input) } else { rest == "a.cu 2" }, "{place}");
@@ -229,7 +227,7 @@ fn kernels_are_selected_by_name_or_pattern() {
 
 #[test]
 fn device_functions_without_a_kernel_are_checked() {
-    let project = Project::new(Cuda::V12);
+    let mut project = Project::new(Cuda::V12);
     project.write("plain.cu", FAULTY.replace("__global__", "__device__"));
     project.write("inline.cuh", FAULTY.replace("__global__", "static __device__ __forceinline__"));
     project.write("template.cuh", FAULTY.replace("__global__", "template <class T> __device__"));
@@ -239,6 +237,20 @@ fn device_functions_without_a_kernel_are_checked() {
         .tells("`count` (line 1) was not checked");
     assert_eq!(run.inputs(), ["plain.cu analyzed", "inline.cuh analyzed", "template.cuh partial"]);
     assert_eq!(run.findings("rule file line"), ["divergent-lock plain.cu 2", "divergent-lock inline.cuh 2"]);
+    project.cuda = Cuda::V13;
+    assert_eq!(project.check("inline.cuh").findings("line target"), ["2 compute_60:sm_90"]);
+}
+
+#[test]
+fn a_wait_that_the_compiler_deleted_is_reported() {
+    let project = Project::new(Cuda::V12);
+    project.write("front.cu", PLAIN_POLL);
+    project.write("back.cu", PLAIN_POLL.replace("*ready == 0", "__ldcv(ready) == 0"));
+    project.tool("nvcc", "-ptx -arch=compute_120 back.cu");
+    let run = project.check("front.cu back.cu back.ptx --arch sm_120").exits(1);
+    let expected =
+        ["front.cu", "back.cu", "back.ptx"].map(|input| format!("{input} hoisted-poll wrong-result"));
+    assert_eq!(run.findings("input rule effect"), expected);
 }
 
 #[test]
