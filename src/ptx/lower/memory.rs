@@ -36,12 +36,13 @@ impl Parts<'_, '_> {
 
     fn coherence(&self) -> Coherence {
         let has_any = |modifiers: &[&str]| modifiers.iter().any(|modifier| self.has(modifier));
-        if has_any(&["volatile", "mmio", "cv", "wt"]) {
+        if has_any(&["volatile", "mmio", "wt"]) {
             Coherence::Strong(Scope::System)
         } else if self.has("nc") || self.mnemonic == "ldu" || self.state_space() == Some(StateSpace::Constant)
         {
             Coherence::ReadOnly
-        } else if matches!(self.mnemonic, "atom" | "red") || has_any(&["relaxed", "acquire", "release", "cg"])
+        } else if matches!(self.mnemonic, "atom" | "red")
+            || has_any(&["relaxed", "acquire", "release", "cg", "cv"])
         {
             Coherence::Strong(self.scope())
         } else {
