@@ -7,6 +7,7 @@ mod graph;
 mod inputs;
 mod manual;
 mod project;
+mod referee;
 mod reports;
 mod sim;
 mod support;
