@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::{Basis, EventId, Kernel, LaneSet, Sources, Warp};
+use super::{Basis, EventId, Kernel, LaneSet, Warp};
 use crate::ir::Space;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,13 +112,7 @@ impl<'f> Kernel<'f> {
             let [ours, theirs] = [0, 1].map(|block| self.samples.warp(scenario, block, index));
             let has_same_way = ours.at(access).sampled().is_empty() == theirs.at(access).sampled().is_empty();
             let theirs = by_address(&theirs, access);
-            // An index from memory can name any block's word, unless the block chose where to look.
-            let is_hashed = self.flow.depends_on(memory.address, Sources::MEMORY)
-                && ours.address(access).basis >= Basis::Data;
-            has_same_way
-                && !theirs.is_empty()
-                && (by_address(&ours, access).keys().any(|address| theirs.contains_key(address))
-                    || is_hashed && !self.flow.depends_on(memory.address, Sources::BLOCK))
+            has_same_way && by_address(&ours, access).keys().any(|address| theirs.contains_key(address))
         })
     }
 }

@@ -172,16 +172,12 @@ impl<'m> Flow<'m> {
         Some(u32::from_le_bytes(*data.bytes.get(offset as usize..)?.first_chunk()?))
     }
 
-    /// Whether a thread can come from `first` to `second`, going round no loop but those that hold only `first`, or their innermost one.
+    /// Whether a thread can come from `first` to `second` without going round a loop that holds both.
     pub fn may_lead_to(&self, first: EventId, second: EventId) -> bool {
         let (from, to) = (self[first].site, self[second].site);
-        let mut loops = self.cfg.loops_around(from.block).enumerate();
-        self.cfg.leads_to(from, to)
-            || loops.any(|(depth, header)| {
-                (depth == 0 && matches!(self[first].action, super::Action::Yield)
-                    || !self.cfg.loop_contains(header, to.block))
-                    && self.cfg.leads_to(Site { block: header, instruction: 0 }, to)
-            })
+        let left =
+            self.cfg.loops_around(from.block).take_while(|&header| !self.cfg.loop_contains(header, to.block));
+        self.cfg.leads_to(left.last().map_or(from, |block| Site { block, instruction: 0 }), to)
     }
 
     /// Whether `value` comes from a vote that is taken after `event`.

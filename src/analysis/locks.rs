@@ -3,23 +3,34 @@
 use std::collections::BTreeSet;
 use std::hash::Hash;
 
-use super::paths::{Facts, Step};
-use super::{Action, Alias, EventId, Kernel, Memory, Operation, Wait};
-use crate::cfg::Site;
-use crate::ir::{Coherence, Space};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-#[derive(Debug, Default)]
+use super::paths::{Facts, Step};
+use super::{Action, Alias, Basis, EventId, Flow, Kernel, Memory, Operation, Sources, Value, ValueId, Wait};
+use crate::cfg::{BlockId, Site};
+use crate::ir::{AtomicOp, Coherence, Space};
+
+#[derive(Debug)]
 pub struct Lock {
     /// An index into [`Kernel::waits`].
     wait: usize,
+    /// The access after which the thread holds the lock: its winning write, or the read that shows its ticket.
+    pub acquire: EventId,
     /// The writes with which the holder gives the word back.
     pub releases: BTreeSet<EventId>,
     /// Barriers and warp syncs that the holder comes to.
     pub syncs: BTreeSet<EventId>,
-    /// Acquires that the holder comes to, and what is known there.
-    pub(super) inner: Vec<(EventId, Facts)>,
-    /// Exits that the holder comes to, each with the branch where it last passed up a release.
-    pub(super) exits: Vec<(Site, Facts)>,
+    /// The locks, by index, that the holder comes to, and what is known there.
+    pub(super) inner: Vec<(usize, Facts)>,
+    /// The exits that the holder comes to, and what is known there.
+    exits: Vec<(Site, Facts)>,
+}
+
+/// Every lock of a kernel, as seen from the holder of any.
+#[derive(Default)]
+pub struct LockIndex {
+    by_acquire: FxHashMap<EventId, usize>,
+    places: FxHashSet<ValueId>,
 }
 
 /// What an event means to a thread that holds a lock.
@@ -29,11 +40,18 @@ pub enum Holder {
     Continues,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Hold<S> {
-    /// A loop has gone round since the acquire, so its address expression may name another word.
-    moved: bool,
-    state: S,
+/// Whether `wait` watches one word for the number that the thread drew from another.
+fn waits_for_ticket(flow: &Flow, wait: &Wait) -> bool {
+    let polled = flow.memory(wait.poll);
+    let is_ticket = |id: ValueId| {
+        let Value::Read(draw, _) = flow.values[id] else { return false };
+        let counter = flow.memory(draw);
+        matches!(counter.operation, Operation::Atomic { op: AtomicOp::Add | AtomicOp::Increment, .. })
+            && counter.writes()
+            && flow.alias(counter, polled) == Alias::Distinct
+    };
+    let has_ticket = |roots: Vec<ValueId>| flow.values.closure(roots, |_| true).into_iter().any(is_ticket);
+    has_ticket(wait.slice.inputs.iter().copied().collect()) && !has_ticket(vec![polled.address])
 }
 
 impl Kernel<'_> {
@@ -41,72 +59,67 @@ impl Kernel<'_> {
         &self.waits[lock.wait]
     }
 
-    pub fn acquire_of(&self, lock: &Lock) -> EventId {
-        let wait = self.wait_of(lock);
-        wait.acquire.unwrap_or(wait.poll)
-    }
-
-    pub(super) fn find_locks(&self) -> Vec<Lock> {
-        let mut acquires = BTreeSet::new();
-        let waits = self
-            .waits
-            .iter()
-            .enumerate()
-            .filter(|(_, wait)| wait.acquire.is_some_and(|acquire| acquires.insert(acquire)));
-        let locks: Vec<_> = waits.map(|(wait, _)| Lock { wait, ..Lock::default() }).collect();
-        locks.into_iter().map(|lock| self.follow(lock, &acquires)).collect()
-    }
-
-    fn follow(&self, mut lock: Lock, acquires: &BTreeSet<EventId>) -> Lock {
-        let flow = self.flow;
-        let (wait, own) = (self.wait_of(&lock), self.acquire_of(&lock));
-        let address = flow.memory(own).address;
-        // The state is how often the word was taken: `lock; lock; unlock; unlock` leaks nothing.
-        self.hold(wait, 1u8, |step, depth, moved, facts| match step {
-            Step::Event(id) if acquires.contains(&id) => {
-                if depth == 1 && !moved && lock.inner.iter().all(|known| known.0 != id) {
-                    lock.inner.push((id, facts.clone()));
-                }
-                let again = !moved && flow.memory(id).address == address;
-                Some(if again { 2 } else { depth })
-            }
-            Step::Event(id) if self.meaning(wait, id, moved) == Holder::Releases => {
-                lock.releases.extend((depth == 1).then_some(id));
-                (depth > 1).then_some(1)
-            }
-            Step::Event(id)
-                if depth == 1 && matches!(flow[id].action, Action::WarpSync { .. } | Action::Barrier(_)) =>
+    pub(super) fn find_locks(&mut self) {
+        for (index, wait) in self.waits.iter().enumerate() {
+            let acquire = wait.acquire.or_else(|| waits_for_ticket(self.flow, wait).then_some(wait.poll));
+            if let Some(acquire) = acquire.filter(|acquire| !self.lock_index.by_acquire.contains_key(acquire))
             {
-                lock.syncs.insert(id);
-                Some(depth)
+                self.lock_index.by_acquire.insert(acquire, self.locks.len());
+                self.lock_index.places.insert(self.flow.memory(acquire).place);
+                let (releases, syncs, inner, exits) = Default::default();
+                self.locks.push(Lock { wait: index, acquire, releases, syncs, inner, exits });
+            }
+        }
+        self.locks = self.locks.iter().map(|lock| self.follow(lock)).collect();
+    }
+
+    fn follow(&self, lock: &Lock) -> Lock {
+        let flow = self.flow;
+        let (mut releases, mut syncs) = (BTreeSet::new(), BTreeSet::new());
+        let (mut inner, mut exits) = (Vec::<(usize, Facts)>::new(), Vec::new());
+        // The state is whether the word was taken a second time: `lock; lock; unlock; unlock` leaks nothing.
+        self.hold(lock, false, |step, is_retaken, has_moved, facts| match step {
+            Step::Event(id) if self.meaning(lock, id, has_moved) == Holder::Releases => {
+                releases.extend((!is_retaken).then_some(id));
+                is_retaken.then_some(false)
+            }
+            Step::Event(id) if !has_moved && let Some(&other) = self.lock_index.by_acquire.get(&id) => {
+                if !is_retaken && inner.iter().all(|known| known.0 != other) {
+                    inner.push((other, facts.clone()));
+                }
+                Some(is_retaken || flow.memory(id).place == flow.memory(lock.acquire).place)
+            }
+            Step::Event(id) if matches!(flow[id].action, Action::WarpSync { .. } | Action::Barrier(_)) => {
+                syncs.extend((!is_retaken).then_some(id));
+                Some(is_retaken)
             }
             Step::Exit(block) => {
-                lock.exits.push((flow.cfg.last(block), facts.clone()));
+                exits.push((flow.cfg.last(block), facts.clone()));
                 None
             }
-            _ => Some(depth),
+            _ => Some(is_retaken),
         });
-        lock
+        Lock { releases, syncs, inner, exits, ..*lock }
     }
 
-    /// Walks on from the acquire; `visit` also learns whether the lock's address may have moved on.
+    /// Walks on from the acquire. `visit` also learns whether a loop has gone round since, so that
+    /// the lock's address expression may name another word.
     fn hold<S: Copy + Eq + Hash>(
         &self,
-        wait: &Wait,
+        lock: &Lock,
         state: S,
         mut visit: impl FnMut(Step, S, bool, &Facts) -> Option<S>,
     ) {
-        let Some(acquire) = wait.acquire else { return };
-        let home = self.flow.values.home(self.flow.memory(acquire).place).max(
-            self.flow
-                .values
-                .home(self.flow.memory(acquire).address)
-                .min(self.flow.values.home(self.flow.memory(acquire).place)),
+        let home = self.flow.values.home(self.flow.memory(lock.acquire).place);
+        self.flow.walk(
+            lock.acquire,
+            self.wait_of(lock).success.clone(),
+            (false, state),
+            |step, (has_moved, state), facts| {
+                let has_moved = has_moved || matches!(step, Step::Edge(from, to) if to <= from && to <= home);
+                Some((has_moved, visit(step, state, has_moved, facts)?))
+            },
         );
-        self.flow.walk(acquire, wait.success.clone(), Hold { moved: false, state }, |step, hold, facts| {
-            let moved = hold.moved || matches!(step, Step::Edge(from, to) if to <= from && to <= home);
-            Some(Hold { moved, state: visit(step, hold.state, moved, facts)? })
-        });
     }
 
     /// Shows `visit` each event of the critical section in order, up to and including the release.
@@ -116,97 +129,87 @@ impl Kernel<'_> {
         state: S,
         mut visit: impl FnMut(EventId, Holder, S) -> S,
     ) {
-        let wait = self.wait_of(lock);
-        self.hold(wait, state, |step, state, moved, _| match step {
+        self.hold(lock, state, |step, state, has_moved, _| match step {
             Step::Event(id) => {
-                let meaning = self.meaning(wait, id, moved);
+                let meaning = self.meaning(lock, id, has_moved);
                 Some(visit(id, meaning, state)).filter(|_| meaning == Holder::Continues)
             }
             _ => Some(state),
         });
     }
 
-    fn meaning(&self, wait: &Wait, event: EventId, moved: bool) -> Holder {
-        let flow = self.flow;
-        let lock = flow.memory(wait.acquire.unwrap_or(wait.poll));
-        let Some(write) =
-            flow[event].memory().filter(|write| write.writes() && write.operation != lock.operation)
-        else {
-            return Holder::Continues;
-        };
-        let is_release = match flow.alias(lock, write) {
-            Alias::Same => {
-                self.waits.iter().all(|other| other.acquire != Some(event) || other.open != wait.open)
-            }
-            // Under another spelling, unless that spelling is another lock's.
-            Alias::Maybe => self.opens(write, wait) && (moved || !self.is_lock_word(write)),
-            Alias::Distinct => moved && self.opens(write, wait) && self.same_array(lock, write),
-        };
+    fn meaning(&self, lock: &Lock, event: EventId, has_moved: bool) -> Holder {
+        let (flow, word) = (self.flow, self.flow.memory(lock.acquire));
+        let is_release = flow[event].memory().is_some_and(|write| {
+            write.writes()
+                && write.operation != word.operation
+                && match flow.alias(word, write) {
+                    // Taking the word on from its held state is a step of a protocol, and ends this hold.
+                    Alias::Same => self.lock_index.by_acquire.get(&event).is_none_or(|&other| {
+                        self.wait_of(&self.locks[other]).open != self.wait_of(lock).open
+                    }),
+                    // The word may be spelt in another way, unless that spelling is another lock's.
+                    Alias::Maybe if !has_moved => {
+                        self.opens(lock, write) && !self.lock_index.places.contains(&write.place)
+                    }
+                    _ => has_moved && flow.may_meet(word, write) && self.opens(lock, write),
+                }
+        });
         if is_release { Holder::Releases } else { Holder::Continues }
     }
 
-    fn same_array(&self, lock: &Memory, write: &Memory) -> bool {
+    /// Whether `write` looks like a release of such a lock, wherever it goes.
+    fn opens(&self, lock: &Lock, write: &Memory) -> bool {
         let values = &self.flow.values;
-        lock.space == write.space && values.sum_of(lock.place).terms == values.sum_of(write.place).terms
-    }
-
-    fn is_lock_word(&self, write: &Memory) -> bool {
-        self.waits
-            .iter()
-            .filter_map(|wait| wait.acquire)
-            .any(|acquire| self.flow.memory(acquire).place == write.place)
-    }
-
-    /// Whether `write` looks like a release of the lock, wherever it goes.
-    fn opens(&self, write: &Memory, wait: &Wait) -> bool {
         let is_ordered = write.is_atomic()
             || matches!(write.coherence, Coherence::Strong(_))
             || write.space == Space::Shared;
-        let constant = |id| self.flow.values.as_constant(id);
-        let stores_open = write.operands().next().and_then(constant) == Some(wait.open as u32);
-        match &write.operation {
-            Operation::Atomic { op: crate::ir::AtomicOp::And, .. } => true,
-            _ => {
-                stores_open
-                    && (is_ordered || self.flow.values.home(write.address) > crate::cfg::BlockId::ENTRY)
-            }
-        }
+        let stores_open = write.operands().next().and_then(|id| values.as_constant(id))
+            == Some(self.wait_of(lock).open as u32);
+        let is_ticket = self.wait_of(lock).acquire.is_none();
+        matches!(write.operation, Operation::Atomic { op: AtomicOp::And, .. })
+            || is_ticket && is_ordered
+            || stores_open && (is_ordered || values.home(write.address) > BlockId::ENTRY)
     }
 
     /// An exit that a holder can come to with the lock still held, if that is a fault.
     pub fn leak(&self, lock: &Lock) -> Option<Site> {
-        let (flow, wait) = (self.flow, self.wait_of(lock));
-        let word = flow.memory(self.acquire_of(lock));
-        let is_exact = |&release: &EventId| flow.alias(word, flow.memory(release)) == Alias::Same;
-        let writes_word = |(_, write): (EventId, &Memory)| {
+        let (flow, word) = (self.flow, self.flow.memory(lock.acquire));
+        let has_release =
+            lock.releases.iter().any(|&release| flow.alias(word, flow.memory(release)) == Alias::Same);
+        let mut exits = lock.exits.iter().take_while(|_| has_release || self.is_never_released(lock));
+        exits.find(|(_, facts)| self.is_feasible(lock.acquire, facts)).map(|exit| exit.0)
+    }
+
+    /// A word that others write is handed over, one taken from anything but 0 is a signal that is
+    /// consumed, and one that gets the thread's own value is a slot that is claimed.
+    fn is_never_released(&self, lock: &Lock) -> bool {
+        let (flow, word, wait) = (self.flow, self.flow.memory(lock.acquire), self.wait_of(lock));
+        let may_release = |write: &Memory| {
             write.writes()
                 && write.operation != word.operation
                 && (flow.alias(word, write) == Alias::Same
-                    || flow.alias(word, write) == Alias::Maybe && self.opens(write, wait))
+                    || flow.may_meet(word, write) && self.opens(lock, write))
         };
-        // Where others write the word, or it is taken from anything but 0, it is handed over or consumed.
-        let is_never_released = wait.open == 0
-            && self.is_wanted_twice(self.acquire_of(lock))
-            && !flow.accesses().any(writes_word)
-            && !flow.depends_on(word.operands().last()?, super::Sources::THREAD);
-        if !lock.releases.iter().any(is_exact) && !is_never_released {
-            return None;
-        }
-        lock.exits.iter().find(|(_, facts)| self.is_feasible(self.acquire_of(lock), facts)).map(|exit| exit.0)
+        let is_claim = word.operands().any(|operand| flow.depends_on(operand, Sources::THREAD));
+        wait.acquire.is_some()
+            && wait.open == 0
+            && !is_claim
+            && !flow.accesses().any(|(_, write)| may_release(write))
+            && self.is_wanted_twice(lock.acquire)
     }
 
     /// Whether some thread that executes `event` agrees with `facts` about its own id.
     pub(super) fn is_feasible(&self, event: EventId, facts: &Facts) -> bool {
         let flow = self.flow;
-        let is_fixed = |id| {
-            flow.cfg.loop_of(flow.values.home(id)).is_none() && flow.depends_on(id, super::Sources::THREAD)
-        };
+        let is_fixed =
+            |id| flow.cfg.loop_of(flow.values.home(id)).is_none() && flow.depends_on(id, Sources::THREAD);
         let claims: Vec<_> = facts.predicates(&flow.values).filter(|claim| is_fixed(claim.0)).collect();
         self.samples.all().flat_map(|warp| warp.passes(flow[event].site.block)).any(|warp| {
             warp.at(event).together().iter().any(|lane| {
                 claims.iter().all(|&(id, holds)| {
                     let lanes = warp.value(id);
-                    lanes.basis > super::Basis::Launch || lanes.bits(lane).truth() != Some(!holds)
+                    lanes.basis > Basis::Launch || lanes.bits(lane).truth() != Some(!holds)
                 })
             })
         })

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::{Action, Basis, EventId, Flow, Kernel, LaneSet, Sources, ValueId, Warp};
 use crate::cfg::{BlockId, End, Site};
+use crate::ir::Reconvergence;
 
 /// Syncs that the two lanes may pass in step, and blocks that one may pass between two.
 const MAX_ROUNDS: usize = 12;
@@ -188,7 +189,7 @@ fn is_unaligned(flow: &Flow, barrier: EventId) -> bool {
         || before.is_some_and(|(_, event)| {
             matches!(event.action, Action::WarpSync { anywhere: true, .. })
                 && event.site.instruction + 2 >= flow[barrier].site.instruction
-                && flow.root().reconvergence == crate::ir::Reconvergence::Barriers
+                && flow.root().reconvergence == Reconvergence::Barriers
         })
 }
 

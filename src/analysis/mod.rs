@@ -55,6 +55,7 @@ pub struct Kernel<'f> {
     pub samples: Samples<'f>,
     pub waits: Vec<Wait>,
     pub locks: Vec<Lock>,
+    lock_index: locks::LockIndex,
     // What more than one rule reports on.
     starvations: OnceCell<Vec<(usize, Starvation)>>,
     mismatches: OnceCell<Vec<Mismatch<'f>>>,
@@ -65,9 +66,10 @@ impl<'f> Kernel<'f> {
     pub fn new(flow: &'f Flow<'f>) -> Kernel<'f> {
         let samples = Samples::new(flow);
         let waits = waits::find(flow, &samples);
-        let (locks, starvations, mismatches, nestings) = Default::default();
-        let mut kernel = Kernel { flow, samples, waits, locks, starvations, mismatches, nestings };
-        kernel.locks = kernel.find_locks();
+        let (locks, lock_index, starvations, mismatches, nestings) = Default::default();
+        let mut kernel =
+            Kernel { flow, samples, waits, locks, lock_index, starvations, mismatches, nestings };
+        kernel.find_locks();
         kernel
     }
 

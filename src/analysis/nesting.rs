@@ -1,5 +1,7 @@
 //! Locks taken while another is held.
 
+use std::rc::Rc;
+
 use petgraph::algo::tarjan_scc;
 use petgraph::graphmap::DiGraphMap;
 use rustc_hash::FxHashSet;
@@ -46,7 +48,9 @@ impl<'f> Kernel<'f> {
         let pairs: Vec<_> = self
             .locks
             .iter()
-            .flat_map(|lock| lock.inner.iter().filter_map(|(inner, facts)| self.pair(lock, *inner, facts)))
+            .flat_map(|lock| {
+                lock.inner.iter().filter_map(|(inner, facts)| self.pair(lock, &self.locks[*inner], facts))
+            })
             .collect();
         let mut found: Vec<Nesting> = Vec::new();
         for &scenario in
@@ -59,14 +63,10 @@ impl<'f> Kernel<'f> {
                 }
             }
             for nesting in faults(&order) {
-                // Taking one lock twice explains the hang; the order then matters no more.
-                if found.iter().all(|known| {
-                    known.inner != nesting.inner
-                        && known.rival.is_none_or(|rival| {
-                            rival.1 != nesting.inner || nesting.fault == NestingFault::SameWord
-                        })
-                        || known.inner == nesting.inner && known.fault != nesting.fault
-                }) {
+                let names = |known: &Nesting, event| {
+                    known.inner == event || known.rival.is_some_and(|rival| rival.1 == event)
+                };
+                if !found.iter().any(|known| known.fault == nesting.fault && names(known, nesting.inner)) {
                     found.push(nesting);
                 }
             }
@@ -75,52 +75,56 @@ impl<'f> Kernel<'f> {
     }
 
     /// Nothing if the holder does not really wait there, or the structure of the data sets the order.
-    fn pair(&self, lock: &Lock, inner: EventId, facts: &Facts) -> Option<Pair> {
-        let (flow, outer) = (self.flow, self.acquire_of(lock));
-        let wait = self.waits.iter().find(|wait| wait.acquire == Some(inner))?;
-        let backs_off = wait.events(flow).iter().any(|event| lock.releases.contains(event));
-        let is_same = flow.alias(flow.memory(outer), flow.memory(inner)) == Alias::Same;
-        let leaves = |roots: &[ValueId]| -> FxHashSet<ValueId> {
-            let parts = flow.values.closure(roots.iter().copied(), |_| true).into_iter();
-            parts
-                .filter(|&id| {
-                    flow.values.inputs(id).next().is_none() && flow.values.as_constant(id).is_none()
-                        || matches!(flow.values[id], Value::Bank(..))
-                })
-                .collect()
+    fn pair(&self, held: &Lock, wanted: &Lock, facts: &Facts) -> Option<Pair> {
+        let (flow, outer, inner) = (self.flow, held.acquire, wanted.acquire);
+        let waits = [held, wanted].map(|lock| self.wait_of(lock));
+        let sources = self.unknowns([outer, inner].map(|event| flow.memory(event).address));
+        let backs_off = waits[1].events(flow).iter().any(|event| held.releases.contains(event));
+        let is_ordered = match flow.alias(flow.memory(outer), flow.memory(inner)) {
+            // A word that is taken again from another value is a state machine, and coming round to the same acquire is a leak.
+            Alias::Same => inner == outer || waits[0].acquire.is_some() && waits[0].open != waits[1].open,
+            _ => {
+                self.is_gated([outer, inner])
+                    || sources
+                        .iter()
+                        .any(|&id| matches!(flow.values[id], Value::Read(link, _) if link > outer))
+            }
         };
-        let sources = leaves(&[flow.memory(outer).address, flow.memory(inner).address]);
-        let follows_link =
-            sources.iter().any(|&id| matches!(flow.values[id], Value::Read(read, _) if read > outer));
-        let is_gated = !is_same
-            && self.locks.iter().any(|gate| {
-                let address = flow.memory(self.acquire_of(gate)).address;
-                let is_one_word =
-                    !flow.depends_on(address, Sources::THREAD) && !flow.depends_on(address, Sources::BLOCK);
-                is_one_word
-                    && [outer, inner].iter().all(|event| gate.inner.iter().any(|held| held.0 == *event))
-            });
-        // A word that is taken again from another value is a state machine, not a lock taken twice.
-        let is_transition = is_same && wait.open != self.wait_of(lock).open;
-        if backs_off
-            || follows_link && !is_same
-            || is_gated
-            || is_transition
-            || inner == outer
-            || !self.is_feasible(outer, facts)
-        {
+        if backs_off || is_ordered || !self.is_feasible(outer, facts) {
             return None;
         }
-        let relevant = |&(id, _): &(ValueId, bool)| {
-            !leaves(&[id]).is_disjoint(&sources)
-                && !wait.slice.values.contains(&id)
-                && !self.wait_of(lock).slice.values.contains(&id)
+        let is_relevant = |&(id, _): &(ValueId, bool)| {
+            !self.unknowns([id]).is_disjoint(&sources)
+                && waits.iter().all(|wait| !wait.slice.values.contains(&id))
         };
-        let conditions = flow.facts_at(inner).predicates(&flow.values).filter(relevant).collect();
+        let conditions = flow.facts_at(inner).predicates(&flow.values).filter(is_relevant).collect();
         Some(Pair { outer, inner, conditions })
     }
 
-    fn ring_sample(&self, scenario: Scenario, pair: &Pair) -> Vec<std::rc::Rc<Warp<'f>>> {
+    /// The ids, parameters and loads that `roots` are computed from.
+    fn unknowns(&self, roots: impl IntoIterator<Item = ValueId>) -> FxHashSet<ValueId> {
+        let values = &self.flow.values;
+        let is_unknown = |&id: &ValueId| {
+            matches!(values[id], Value::Special(_) | Value::Bank(..) | Value::Read(..) | Value::Argument(_))
+        };
+        values.closure(roots, |_| true).into_iter().filter(is_unknown).collect()
+    }
+
+    /// Whether both are taken under a third lock that is one word for the whole grid.
+    fn is_gated(&self, acquires: [EventId; 2]) -> bool {
+        self.locks.iter().any(|gate| {
+            let address = self.flow.memory(gate.acquire).address;
+            let is_one_word = [Sources::THREAD, Sources::BLOCK]
+                .iter()
+                .all(|&source| !self.flow.depends_on(address, source));
+            is_one_word
+                && acquires
+                    .iter()
+                    .all(|&event| gate.inner.iter().any(|inner| self.locks[inner.0].acquire == event))
+        })
+    }
+
+    fn ring_sample(&self, scenario: Scenario, pair: &Pair) -> Vec<Rc<Warp<'f>>> {
         let by_block = [pair.outer, pair.inner]
             .iter()
             .any(|&event| self.flow.depends_on(self.flow.memory(event).address, Sources::BLOCK));
@@ -145,14 +149,8 @@ impl<'f> Kernel<'f> {
                 (self.flow.memory(event).space == Space::Shared).then_some(warp.block),
             )
         };
-        let is_retry = |lane| {
-            wanting.detours(lane) > holding.detours(lane)
-                && pair.conditions.is_empty()
-                && wanting.basis > Basis::Data
-        };
-        for lane in
-            (holding.together() & wanting.possible()).iter().filter(|&lane| agrees(lane) && !is_retry(lane))
-        {
+
+        for lane in (holding.together() & wanting.possible()).iter().filter(|&lane| agrees(lane)) {
             let (held, wanted) = (word(pair.outer, lane), word(pair.inner, lane));
             let basis = warp.address(pair.outer).basis.max(warp.address(pair.inner).basis);
             let is_same = self.flow.memory(pair.outer).place == self.flow.memory(pair.inner).place;

@@ -76,9 +76,15 @@ impl Waiter<'_, '_> {
         let Some(fork) = fork.filter(|&fork| fork != site.block) else { return true };
         // A lane that gives way no longer holds the others back at a BSYNC.
         let is_delayed = flow.events().any(|(id, event)| {
-            let is_on_the_way = event.site.block > fork
-                && matches!(event.action, Action::Yield)
-                && flow.may_lead_to(id, write.event);
+            let is_before = || {
+                flow.may_lead_to(id, write.event)
+                    || flow
+                        .cfg
+                        .loop_of(event.site.block)
+                        .is_some_and(|header| flow.cfg.loop_contains(header, site.block))
+            };
+            let is_on_the_way =
+                event.site.block > fork && matches!(event.action, Action::Yield) && is_before();
             is_on_the_way && write.warp.arrival(event.site.block).possible().contains(write.lane)
         });
         let is_firm =

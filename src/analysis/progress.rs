@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::paths::Step;
-use super::{Action, EventId, Kernel, Wait, Warp};
+use super::{Action, EventId, Kernel, Value, Wait, Warp};
 use crate::cfg::{BlockId, Mark, Site};
 
 /// Where the winner's way leaves that of the spinners for good.
@@ -49,7 +49,12 @@ impl Kernel<'_> {
         // An acquire beyond the spinners' cycle is made by a lane that may already have parted from them.
         let first =
             match wait.cycle.iter().rev().find(|&&block| flow.cfg.dominates(block, flow[start].site.block)) {
-                Some(&fork) if !wait.cycle.contains(&flow[start].site.block) => self.part(wait, fork, true),
+                Some(&fork) if !wait.cycle.contains(&flow[start].site.block) => {
+                    match (self.part(wait, fork), self.retry_join(wait)) {
+                        (Winner::Parted(Parting { branch, .. }), Some(join)) => Winner::Awaited(join, branch),
+                        (winner, _) => winner,
+                    }
+                }
                 _ => Winner::WithSpinners,
             };
         let mut escapes = Vec::new();
@@ -81,7 +86,7 @@ impl Kernel<'_> {
                 if onward.get(&from).is_some_and(|ways| !ways.contains(&to)) =>
             {
                 let is_vote = warp.value(flow.condition(from)).is_uniform() && self.is_voted(wait, from);
-                Some(if is_vote { Winner::Done } else { self.part(wait, from, false) })
+                Some(if is_vote { Winner::Done } else { self.part(wait, from) })
             }
             _ => Some(winner),
         });
@@ -91,22 +96,18 @@ impl Kernel<'_> {
     fn is_voted(&self, wait: &Wait, fork: BlockId) -> bool {
         let values = &self.flow.values;
         let parts = values.closure([self.flow.condition(fork)], |id| !wait.slice.is_input(self.flow, id));
-        parts.iter().any(|&id| {
-            matches!(values[id], super::Value::Exchange(..)) && !wait.slice.is_input(self.flow, id)
-        })
+        parts
+            .iter()
+            .any(|&id| matches!(values[id], Value::Exchange(..)) && !wait.slice.is_input(self.flow, id))
     }
 
     /// What becomes of a lane that leaves the spinners' way at `fork`.
-    fn part(&self, wait: &Wait, fork: BlockId, before_acquire: bool) -> Winner {
+    fn part(&self, wait: &Wait, fork: BlockId) -> Winner {
         let branch = self.flow.cfg.last(fork);
         let position = wait.cycle.iter().position(|&block| block == fork).unwrap_or(0);
         let round = wait.cycle.iter().cycle().skip(position + 1).take(wait.cycle.len());
         match self.first_join(round.copied()) {
             Some(join) => Winner::Awaited(join, branch),
-            // Lanes that all read the word as free go to the acquire together; the losers come back.
-            None if before_acquire && self.retry_join(wait).is_some() => {
-                self.retry_join(wait).map_or(Winner::WithSpinners, |join| Winner::Awaited(join, branch))
-            }
             None => Winner::Parted(Parting { branch, parked: None }),
         }
     }
@@ -117,17 +118,10 @@ impl Kernel<'_> {
         let onward = std::iter::successors(cfg.post_dominator(acquire), |&block| cfg.post_dominator(block));
         let inside =
             onward.take_while(|&block| block > acquire && cfg.loop_contains(wait.slice.header, block));
-        let opened = self.flow.events_in(acquire).filter_map(|(_, event)| match event.action {
-            Action::Mark(Mark::Open(region)) => Some(region),
-            _ => None,
-        });
-        let opened: Vec<_> = opened.collect();
-        inside.flat_map(|block| self.flow.events_in(block)).find_map(|(id, event)| match event.action {
-            Action::Mark(Mark::Join(region)) if opened.contains(&region) || self.parks(id, acquire) => {
-                Some(id)
-            }
-            _ => None,
-        })
+        inside
+            .flat_map(|block| self.flow.events_in(block))
+            .map(|(id, _)| id)
+            .find(|&id| self.parks(id, acquire))
     }
 
     /// The first event along `path` at which its lanes wait for lanes that did not come along.

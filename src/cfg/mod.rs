@@ -14,7 +14,7 @@ mod tests;
 
 use std::ops::{Index, Range};
 
-use crate::ir::{ConvergenceBarrier, Function, Instruction};
+use crate::ir::{ConvergenceBarrier, Function, Instruction, SourceLine};
 pub use build::{CallTargets, Program, TooLarge};
 use context::{Contexts, FrameId};
 use loops::Loops;
@@ -135,6 +135,12 @@ impl<'m> Cfg<'m> {
     pub fn last(&self, block: BlockId) -> Site {
         let instructions = &self[block].instructions;
         Site { block, instruction: instructions.end.saturating_sub(1).max(instructions.start) }
+    }
+
+    /// The source line of `site`, then the lines that it was inlined at or called from.
+    pub fn source(&self, site: Site) -> Vec<SourceLine> {
+        let chain = std::iter::once(self.instruction(site)).chain(self.calls(site.block));
+        chain.filter_map(|instruction| instruction.source.as_deref()).flatten().cloned().collect()
     }
 
     /// The calls that led to `block`, innermost first.

@@ -1,7 +1,9 @@
 //! A barrier that some live threads do not reach, or reach elsewhere.
 
+use std::rc::Rc;
+
 use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, EventId, Kernel, Mismatch, Needs, Stop, ValueId};
+use crate::analysis::{Action, EventId, Kernel, Mismatch, Needs, Stop, ValueId, Warp};
 use crate::ir::{Reconvergence, WARP_SIZE};
 
 pub(super) const RULE: Definition = Definition {
@@ -106,7 +108,7 @@ fn cannot_fill(kernel: &Kernel, event: EventId) -> Option<Draft> {
         .events()
         .filter(|(_, other)| matches!(other.action, Action::Barrier(other) if may_be_same(other.id)));
     let arrivals: Vec<_> = arrivals.map(|(id, _)| id).collect();
-    let arrives = |warp: std::rc::Rc<crate::analysis::Warp>, id: EventId| {
+    let arrives = |warp: Rc<Warp>, id: EventId| {
         warp.passes(flow[id].site.block).any(|warp| !warp.at(id).possible().is_empty())
     };
     let mut most = 0;

@@ -1,7 +1,7 @@
 //! Lanes of one warp contend for a lock, and the winner cannot reach its release.
 
 use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Contention, Escape, Kernel, Lock, Rivals};
+use crate::analysis::{Contention, Escape, Kernel, Lock, Rivals, Wait};
 use crate::cfg::End;
 use crate::ir::{FunctionKind, Op};
 
@@ -50,16 +50,18 @@ const HELP: &str = "let one lane of a warp at a time take the lock: `for (int i 
                     { lock; work; unlock; } __syncwarp(); }`. On sm_70 and later, `__nanosleep(32)` in the loop also lets the winner run";
 
 fn check(kernel: &Kernel) -> Vec<Draft> {
+    // A ticket lock is a wait for a write, and reported as one.
+    let can_starve = |wait: &Wait| wait.yields.is_none() && wait.acquire.is_some();
     kernel
         .locks
         .iter()
-        .filter(|lock| kernel.wait_of(lock).yields.is_none())
+        .filter(|lock| can_starve(kernel.wait_of(lock)))
         .filter_map(|lock| report(kernel, lock))
         .collect()
 }
 
 fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
-    let (flow, wait, acquire) = (kernel.flow, kernel.wait_of(lock), kernel.acquire_of(lock));
+    let (flow, wait, acquire) = (kernel.flow, kernel.wait_of(lock), lock.acquire);
     let contention = kernel.contention(acquire)?;
     let escapes = kernel.escapes(wait, &contention.warp, |event| lock.releases.contains(&event));
     let stuck = escapes.iter().find_map(|escape| match *escape {

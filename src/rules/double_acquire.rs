@@ -49,9 +49,10 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
     let flow = kernel.flow;
     // Coming round to a lock that was not released is a leak, and reported as one.
     let leaks = |outer| {
-        kernel.locks.iter().any(|lock| {
-            kernel.acquire_of(lock) == outer && !lock.releases.is_empty() && kernel.leak(lock).is_some()
-        })
+        kernel
+            .locks
+            .iter()
+            .any(|lock| lock.acquire == outer && !lock.releases.is_empty() && kernel.leak(lock).is_some())
     };
     let report = |&Nesting { outer, inner, thread, is_certain, .. }: &Nesting| {
         let when = if is_certain { "" } else { "if data or parameters make the two addresses equal, " };

@@ -53,7 +53,7 @@ impl Draft {
     pub fn finish(self, rule: Rule, flow: &Flow) -> Finding {
         let label = |(role, site, message): (Role, Site, String)| {
             let instruction = flow.cfg.instruction(site);
-            let chain = std::iter::once(instruction).chain(flow.cfg.calls(site.block));
+
             Label {
                 role,
                 message,
@@ -61,9 +61,7 @@ impl Draft {
                 address: instruction.address,
                 instruction: instruction.text.clone(),
                 text_line: instruction.text_line,
-                source: chain
-                    .flat_map(|instruction| instruction.source.iter().flat_map(|lines| lines.iter().cloned()))
-                    .collect(),
+                source: flow.cfg.source(site),
             }
         };
         let Draft { mut severity, effect, mut message, help, labels } = self;

@@ -41,7 +41,7 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
 }
 
 fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
-    let (flow, wait, acquire) = (kernel.flow, kernel.wait_of(lock), kernel.acquire_of(lock));
+    let (flow, wait, acquire) = (kernel.flow, kernel.wait_of(lock), lock.acquire);
     let contention = kernel.contention(acquire)?;
     let escapes = kernel.escapes(wait, &contention.warp, |event| lock.releases.contains(&event));
     let stuck = escapes.iter().find(|escape| matches!(escape, Escape::Stuck(..)));

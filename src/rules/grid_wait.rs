@@ -46,5 +46,10 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
         .label(Role::Release, flow[write].site, "another writes the word here");
         Some(draft)
     };
-    kernel.waits.iter().filter(|wait| wait.acquire.is_none()).filter_map(report).collect()
+    kernel
+        .waits
+        .iter()
+        .filter(|wait| wait.acquire.is_none() && kernel.locks.iter().all(|lock| lock.acquire != wait.poll))
+        .filter_map(report)
+        .collect()
 }

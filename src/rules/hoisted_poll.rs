@@ -2,8 +2,8 @@
 
 use super::{Definition, Draft, Page, Role, Severity};
 use crate::analysis::{Action, EventId, Flow, Kernel, Value, ValueId, Wait};
-use crate::cfg::{BlockId, End, Site};
-use crate::ir::{Coherence, Scope, SourceLine, Space};
+use crate::cfg::{End, Site};
+use crate::ir::{Coherence, Scope, Space};
 
 pub(super) const RULE: Definition = Definition {
     check,
@@ -122,30 +122,20 @@ fn stale(flow: &Flow, wait: &Wait) -> Option<Draft> {
 
 /// The waits of `before` of which no loop is left in `after`.
 pub(super) fn deleted(before: &Kernel, after: &Kernel) -> Vec<Draft> {
-    let lines = |flow: &Flow, site: Site| -> Vec<SourceLine> {
-        let chain = std::iter::once(flow.cfg.instruction(site)).chain(flow.cfg.calls(site.block));
-        chain
-            .flat_map(|instruction| instruction.source.iter().flat_map(|lines| lines.iter().cloned()))
-            .collect()
-    };
     let spins = after.waits.iter().flat_map(|wait| [after.flow[wait.poll].site, wait.spin(after.flow)]);
     let hoisted = endless_loops(after.flow).flat_map(|(load, spin)| [after.flow[load].site, spin]);
-    let kept: Vec<_> = spins.chain(hoisted).map(|site| lines(after.flow, site)).collect();
+    let kept: Vec<_> = spins.chain(hoisted).map(|site| after.flow.cfg.source(site)).collect();
     let is_kept = |site: Site| {
-        let ours = lines(before.flow, site);
+        let ours = before.flow.cfg.source(site);
         // Without line numbers nothing can be matched, and so nothing is claimed.
         ours.is_empty() || kept.iter().any(|theirs| theirs.is_empty() || theirs.contains(&ours[0]))
     };
     let is_gone = |wait: &&Wait| {
-        let header: BlockId = wait.spin(before.flow).block;
         let is_idle = wait.events(before.flow).iter().all(|&id| match &before.flow[id].action {
             Action::Memory(memory) => is_movable(before.flow, id) && !memory.writes(),
             action => matches!(action, Action::Mark(_) | Action::Yield),
         });
-        before.flow.is_live(header)
-            && is_idle
-            && !is_kept(before.flow[wait.poll].site)
-            && !is_kept(wait.spin(before.flow))
+        is_idle && !is_kept(before.flow[wait.poll].site) && !is_kept(wait.spin(before.flow))
     };
     let report = |wait: &Wait| {
         Draft::wrong_result(

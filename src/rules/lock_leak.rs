@@ -53,7 +53,7 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
         }
         None => "nothing releases this lock, so the second thread to want it waits for ever",
     };
-    let acquire = flow[kernel.acquire_of(lock)].site;
+    let acquire = flow[lock.acquire].site;
     let skipping = release.and_then(|release| {
         flow.cfg.controllers(release.block).iter().copied().find(|&fork| fork >= acquire.block)
     });

@@ -1,7 +1,7 @@
 //! A split warp reaches a barrier that counts warps.
 
 use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, EventId, Kernel, Sources, split_at};
+use crate::analysis::{Action, Basis, EventId, Kernel, Sources, split_at};
 use crate::cfg::{BlockId, End};
 use crate::ir::{BranchWhen, Op, Reconvergence};
 
@@ -58,13 +58,9 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
         let message = format!(
             "{taken} and {others} reach this barrier separately, and whichever comes first counts for the whole warp"
         );
-        let draft = Draft::wrong_result(
-            Severity::error_if(split.is_certain() || split.basis <= crate::analysis::Basis::Launch),
-            message,
-            HELP,
-        )
-        .label(Role::Barrier, flow[barrier].site, "the warp arrives here in two parts")
-        .label(Role::Branch, split.site, "it splits here, and nothing joins it again");
+        let draft = Draft::wrong_result(Severity::error_if(split.basis <= Basis::Launch), message, HELP)
+            .label(Role::Barrier, flow[barrier].site, "the warp arrives here in two parts")
+            .label(Role::Branch, split.site, "it splits here, and nothing joins it again");
         Some(draft)
     };
     flow.cfg.blocks().filter(can_split).filter_map(report).collect()

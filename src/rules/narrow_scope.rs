@@ -55,7 +55,7 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
 }
 
 fn lock_of_one_block(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
-    let (flow, acquire) = (kernel.flow, kernel.acquire_of(lock));
+    let (flow, acquire) = (kernel.flow, lock.acquire);
     let word = flow.memory(acquire);
     let is_narrow = word.space == Space::Shared
         || word.coherence == Coherence::Strong(Scope::Block) && !kernel.is_shared_by_blocks(acquire);

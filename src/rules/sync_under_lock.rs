@@ -53,7 +53,7 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
 }
 
 fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
-    let (flow, acquire) = (kernel.flow, kernel.acquire_of(lock));
+    let (flow, acquire) = (kernel.flow, lock.acquire);
     let spinning = kernel.wait_of(lock).events(flow);
     // Losers that sync in each pass keep the holder company.
     let is_joined = |sync: EventId| {

@@ -55,7 +55,7 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
 }
 
 fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
-    let (flow, acquire) = (kernel.flow, kernel.acquire_of(lock));
+    let (flow, acquire) = (kernel.flow, lock.acquire);
     let word = flow.memory(acquire);
     let spans_blocks =
         word.coherence != Coherence::Strong(Scope::Block) && kernel.is_shared_by_blocks(acquire);
