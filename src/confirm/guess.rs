@@ -166,7 +166,10 @@ impl Guess {
     fn in_place(&self, block: &Block, start: u64, size: u64) -> Argument {
         let mut fields = self.fields(block, start, size);
         if let Fill::Repeat(value) = block.fill {
-            let array = Argument::Array(value, (size / value.size() as u64) as u32);
+            let array = match size / value.size() as u64 {
+                1 => Argument::Value(value),
+                count => Argument::Array(value, count as u32),
+            };
             fields.insert(0, Field { offset: Some(0), argument: array });
         }
         let whole = |bits| Argument::Value(Value { kind: ValueKind::Signed(size as u8), bits });

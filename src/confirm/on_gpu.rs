@@ -34,7 +34,7 @@ enum Attempt {
 impl Case<'_> {
     pub fn confirm_on_gpu(&self, bench: &mut Bench) -> Result<Confirmation, String> {
         let Explored { native, unlucky } = self.explore()?;
-        let first = self.tidied(&unlucky.as_ref().unwrap_or(&native).best);
+        let first = Rc::new(self.tidied(&unlucky.as_ref().unwrap_or(&native).best)?);
         if let (Verdict::Spoilt(_) | Verdict::Finished, Some(obstacle)) =
             (&first.verdict, self.obstacle(&first))
         {
@@ -99,7 +99,7 @@ impl Case<'_> {
             };
             (timeout, passed) = (needed, Some(format!("{} {run}", control.describe(launch))));
         }
-        let word = evidence.and_then(|evidence| evidence.word());
+        let word = evidence.and_then(|evidence| self.word(evidence));
         let watch = word.and_then(|word| match word.source.clone()? {
             (Source::Buffer(buffer), offset) => Some(gpu::Word::InBuffer(buffer, offset)),
             (Source::Variable(name), offset) => Some(gpu::Word::InVariable(name.to_string(), offset)),

@@ -30,7 +30,7 @@ impl Case<'_> {
 
     pub fn confirm_in_simulator(&self) -> Result<Confirmation, String> {
         let Explored { native, unlucky } = self.explore()?;
-        let trial = self.tidied(&unlucky.as_ref().unwrap_or(&native).best);
+        let trial = self.tidied(&unlucky.as_ref().unwrap_or(&native).best)?;
         Ok(match (trial.evidence(), self.obstacle(&trial)) {
             (Some(evidence), _) => self.proved(&trial, evidence),
             (None, Some(obstacle)) => Confirmation::inconclusive(Engine::Sim, obstacle),

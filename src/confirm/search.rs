@@ -14,7 +14,7 @@ use crate::sim::{BranchOrder, Source};
 /// In warp instructions, like [`Case::spent`].
 pub const FULL_EFFORT: u64 = 6_000_000;
 /// How much longer to look for a decisive control, once there is a hang without one.
-const SECOND_THOUGHTS: u64 = 500_000;
+const SECOND_THOUGHTS: u64 = 1_500_000;
 const DECISIVE: u8 = 3;
 
 pub struct Searched {
@@ -37,7 +37,7 @@ impl Case<'_> {
         let mut tried = FxHashSet::from_iter([best.launch.to_options()]);
         let mut behaviours = FxHashSet::from_iter([best.signature()]);
         // The untried neighbours of each trial that did something new, and a queue of those trials.
-        let mut neighbours = vec![vary::neighbours(&best, &constants).into_iter()];
+        let mut neighbours = vec![(best.clone(), vary::neighbours(&best, &constants).into_iter())];
         let mut queue = BinaryHeap::from([(best.progress(), Reverse(0))]);
         while let Some(&(_, Reverse(position))) = queue.peek() {
             if best.strength() > 0 {
@@ -46,20 +46,22 @@ impl Case<'_> {
             if is_enough(&best) || self.spent.get() >= limit {
                 break;
             }
-            let Some(guess) = neighbours[position].next() else {
+            let Some(guess) = neighbours[position].1.next() else {
                 queue.pop();
                 continue;
             };
             if !tried.insert(self.launch(&guess).to_options()) {
                 continue;
             }
-            let Ok(trial) = self.try_guess(guess, order) else { continue };
+            let trial =
+                self.try_guess(guess, order).ok().filter(|it| !it.has_idle_pointer(&neighbours[position].0));
+            let Some(trial) = trial.map(Rc::new) else { continue };
             if behaviours.insert(trial.signature()) {
                 queue.push((trial.progress(), Reverse(neighbours.len())));
-                neighbours.push(vary::neighbours(&trial, &constants).into_iter());
+                neighbours.push((trial.clone(), vary::neighbours(&trial, &constants).into_iter()));
             }
             if is_enough(&trial) || rank(&trial) > rank(&best) {
-                best = Rc::new(trial);
+                best = trial;
             }
         }
         Ok(Searched { best, launches: tried.len() })
@@ -69,7 +71,7 @@ impl Case<'_> {
     pub fn find_hang(&self, start: Guess, order: BranchOrder, effort: u64) -> Result<Searched, String> {
         let mut searched = self.search(start, order, effort, |trial| trial.strength() == DECISIVE)?;
         let strength = searched.best.strength();
-        let smaller = vary::smaller(&searched.best.guess).into_iter().filter(|_| strength > 0);
+        let smaller = vary::smaller(&searched.best).into_iter().filter(|_| strength > 0);
         let mut trials = smaller.filter_map(|guess| self.try_guess(guess, order).ok());
         // A launch that lacks the thread that would have ended the wait shows nothing.
         let is_as_good =
@@ -80,8 +82,9 @@ impl Case<'_> {
         Ok(searched)
     }
 
-    /// The same trial without what it never read, which makes for a shorter reproducer.
-    pub fn tidied(&self, trial: &Rc<Trial>) -> Rc<Trial> {
+    /// The same trial without what it never read, which makes for a shorter reproducer, and with a control if
+    /// there is any.
+    pub fn tidied(&self, trial: &Trial) -> Result<Trial, String> {
         let was_read = |offset: u64| {
             let word = (Route { root: Source::Parameters, through: Vec::new() }, offset & !3);
             trial.reads.iter().any(|words| words.contains(&word))
@@ -98,10 +101,10 @@ impl Case<'_> {
         if !trial.needs_dynamic_shared && !matches!(trial.verdict, Verdict::Unknown(_)) {
             guess.shape.shared_bytes = 0;
         }
-        match self.try_guess(guess, trial.order) {
-            Ok(tidy) if rank(&tidy) >= rank(trial) => Rc::new(tidy),
-            _ => trial.clone(),
-        }
+        let tidy = self.try_guess(guess, trial.order).ok().filter(|tidy| rank(tidy) >= rank(trial));
+        let mut tidy = tidy.map_or_else(|| self.try_guess(trial.guess.clone(), trial.order), Ok)?;
+        self.add_data_control(&mut tidy);
+        Ok(tidy)
     }
 }
 

@@ -55,7 +55,7 @@ impl Case<'_> {
         let is_enough =
             |trial: &Trial| matches!(trial.verdict, Verdict::Finished) && !trial.reached.contains(&false);
         let first = Guess::first(&self.subject.kernel().attributes);
-        let trial = self.tidied(&self.search(first, self.native_order(), FULL_EFFORT, is_enough)?.best);
+        let trial = self.tidied(&self.search(first, self.native_order(), FULL_EFFORT, is_enough)?.best)?;
         if !is_enough(&trial) {
             return Err(
                 "no launch was found that passes it and finishes. State one with --launch.".to_owned()

@@ -69,7 +69,7 @@ impl<'a> Site<'a> {
         let starves_its_warp = |spinner: &Group| {
             witness.groups.iter().any(|other| other.place.warp == spinner.place.warp && !is_spinning(other))
         };
-        witness.groups.iter().find(|&group @ Group { place, state }| {
+        let stuck = witness.groups.iter().filter(|&group @ Group { place, state }| {
             let fits = match self.found.finding.rule {
                 Rule::DivergentLock | Rule::DivergentWait => is_spinning(group) && starves_its_warp(group),
                 Rule::HoistedPoll | Rule::LockLeak | Rule::DoubleAcquire | Rule::LockOrder => {
@@ -80,7 +80,11 @@ impl<'a> Site<'a> {
             let mut labels = self.found.finding.labels.iter();
             fits && (!self.is_located()
                 || labels.any(|it| self.is_at(it, &place.function, place.address, &place.source)))
-        })
+        });
+        // A whole warp at a barrier only waits for the one that is split.
+        let is_whole =
+            |group: &&Group| matches!(group.state, State::Barrier { waits_for, .. } if waits_for.is_empty());
+        stuck.min_by_key(is_whole)
     }
 
     /// Whether the kernel brought the hang on itself. If not, memory may just have begun in a state that

@@ -7,6 +7,7 @@ use crate::check::{Confirmation, ConfirmationOutcome};
 use crate::input::{KernelFilter, template_name};
 use crate::ir::FunctionKind;
 use crate::launch::{Engine, Launch};
+use crate::rules::Rule;
 use crate::sim::{Group, State, Word};
 
 impl Confirmation {
@@ -45,15 +46,15 @@ impl Control {
     }
 }
 
-impl Evidence {
-    /// The word that says most about the hang: one that was written, if there is any.
-    pub fn word(&self) -> Option<&Word> {
-        let words = &self.witness.words;
-        words.iter().find(|word| word.writer.is_some() || word.stale_value.is_some()).or(words.first())
-    }
-}
-
 impl Case<'_> {
+    /// The word that the lanes at the finding spin on.
+    pub fn word<'e>(&self, evidence: &'e Evidence) -> Option<&'e Word> {
+        let State::Spinning { on: Some(location) } = &self.site.stuck(&evidence.witness)?.state else {
+            return None;
+        };
+        evidence.witness.words.iter().find(|word| word.location == *location)
+    }
+
     /// Who is stuck at the finding, and who with them.
     pub fn describe_hang(&self, evidence: &Evidence) -> String {
         let Some(stuck) = self.site.stuck(&evidence.witness) else { return String::new() };
@@ -62,25 +63,31 @@ impl Case<'_> {
             format!("{} {verb} {}", group.place.lanes, group.state)
         };
         let mut text = format!("in {}, {}", stuck.place.warp, describe(stuck));
+        // Where the fault is another warp's doing, idle lanes of this one would only distract.
+        let is_local = !matches!(
+            self.site.found.finding.rule,
+            Rule::HoistedPoll | Rule::LockLeak | Rule::LockOrder | Rule::DoubleAcquire
+        );
         let is_apart = |other: &&Group| {
             let is_spinning = |group: &Group| matches!(group.state, State::Spinning { .. });
             other.place.warp == stuck.place.warp
                 && other.place.lanes != stuck.place.lanes
                 && !(is_spinning(other) && is_spinning(stuck))
+                && is_local
         };
         if let Some(other) = evidence.witness.groups.iter().find(is_apart) {
             text += &format!(", while {}", describe(other));
         }
-        match evidence.word() {
-            Some(Word { value, stale_value: Some(stale), location, .. }) => {
+        match self.word(evidence) {
+            Some(Word { value, stale_value: Some(stale), .. }) => {
                 text += &format!(
-                    "; {location} holds {}, but the cache still says {}",
+                    ". The word holds {}, but the cache still says {}",
                     *value as i32, *stale as i32
                 );
             }
-            Some(Word { value, writer: Some(writer), location, .. }) => {
+            Some(Word { value, writer: Some(writer), .. }) => {
                 text += &format!(
-                    "; {location} holds {}, written by {} of {}",
+                    ". The word holds {}, written by {} of {}",
                     *value as i32, writer.lanes, writer.warp
                 );
             }

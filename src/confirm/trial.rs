@@ -1,6 +1,7 @@
 //! One guess, run in the simulator together with the controls that would make its hang evidence.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
@@ -45,6 +46,7 @@ pub struct Trial {
     pub reads: Vec<Words>,
     /// The words that lanes spun on, if the run hung.
     pub polled: Option<Words>,
+    pub touched: BTreeSet<Source>,
     pub has_faulted: bool,
     pub is_spatial: bool,
     pub needs_dynamic_shared: bool,
@@ -100,6 +102,12 @@ impl Trial {
     pub fn progress(&self) -> (usize, usize, usize, bool) {
         let is_spoilt = self.has_faulted || matches!(self.verdict, Verdict::Spoilt(_) | Verdict::Unknown(_));
         (count(&self.reached), count(&self.coverage), self.rebuilt_coverage, !is_spoilt)
+    }
+
+    /// Whether it has a pointer that `earlier` lacks and that nothing follows. The word is then
+    /// something else, and a card would give it another value.
+    pub fn has_idle_pointer(&self, earlier: &Trial) -> bool {
+        self.setup.buffers.len() > earlier.setup.buffers.len() && self.touched.len() <= earlier.touched.len()
     }
 
     /// Equal for trials that behaved alike.
@@ -160,6 +168,7 @@ impl Case<'_> {
             verdict: Verdict::Finished,
             reads: Vec::new(),
             polled: None,
+            touched: BTreeSet::new(),
             has_faulted: false,
             is_spatial: false,
             needs_dynamic_shared: false,
@@ -195,6 +204,7 @@ impl Case<'_> {
         let mut seen = FxHashSet::default();
         reads.retain(|words| seen.insert(words.clone()));
         trial.reads = reads;
+        trial.touched.extend(run.reads.touched.iter().cloned());
         trial.has_faulted |= matches!(run.ending, Ending::Fault(_));
         trial.is_spatial |= run.reads.specials.iter().any(|special| {
             matches!(special, Special::ThreadId(Axis::Y | Axis::Z) | Special::BlockId(Axis::Y | Axis::Z))
@@ -239,7 +249,7 @@ impl Case<'_> {
             (control @ Some(_), true) => (control, true),
             // The search goes on to mend the fault.
             _ if trial.has_faulted => return Verdict::Spoilt("its control launch faults".to_owned()),
-            (control, _) if is_self_made => (control.or_else(|| self.data_control(trial)), false),
+            (control, _) if is_self_made => (control, false),
             // What a wait is for has not been written, by its nature.
             (control @ Some(_), _) if self.site.found.finding.rule == Rule::DivergentWait => (control, false),
             _ => return elsewhere(),
@@ -250,10 +260,12 @@ impl Case<'_> {
     /// A control that finishes on the same data, and whether it had to pass the finding for that.
     fn controls(&self, trial: &mut Trial) -> (Option<Control>, bool) {
         let (launch, mut passing_by) = (trial.launch.clone(), None);
+        // Nobody gets past a poll that reads nothing; they can only skip it.
+        let can_be_passed = self.site.found.finding.rule != Rule::HoistedPoll;
         for control in self.with_fewer_threads(&launch) {
             let run = self.observe(&self.subject, control.launch.shape, trial);
             match run.ending {
-                Ending::Finished if self.site.reached(&self.subject, &run)[0] => {
+                Ending::Finished if can_be_passed && self.site.reached(&self.subject, &run)[0] => {
                     return (Some(control), true);
                 }
                 Ending::Finished => _ = passing_by.get_or_insert(control),
@@ -290,6 +302,15 @@ impl Case<'_> {
             launch: Launch { shape, ..launch.clone() },
         });
         controls.collect()
+    }
+
+    /// The last resort, which is too dear to try for every guess.
+    pub fn add_data_control(&self, trial: &mut Trial) {
+        let lacks_one = trial.evidence().is_some_and(|evidence| evidence.control.is_none());
+        let control = lacks_one.then(|| self.data_control(trial));
+        if let (Verdict::Hang(evidence), Some(control)) = (&mut trial.verdict, control) {
+            evidence.control = control;
+        }
     }
 
     /// For a hang that needs no second thread: data on which the same threads pass the finding and end.

@@ -92,8 +92,10 @@ pub fn larger(trial: &Trial) -> Vec<Guess> {
 }
 
 /// Smallest first.
-pub fn smaller(guess: &Guess) -> Vec<Guess> {
-    let blocks = [[1, 1, 1], [2, 1, 1], [1, 2, 1], [32, 1, 1], [64, 1, 1], guess.shape.block.0];
+pub fn smaller(trial: &Trial) -> Vec<Guess> {
+    let guess = &trial.guess;
+    let column = if trial.is_spatial { [1, 2, 1] } else { [4, 1, 1] };
+    let blocks = [[1, 1, 1], [2, 1, 1], column, [32, 1, 1], [64, 1, 1], guess.shape.block.0];
     let grids = [[1, 1, 1], [2, 1, 1], guess.shape.grid.0];
     let mut guesses: Vec<_> =
         grids.iter().flat_map(|&grid| blocks.map(|block| resized(guess, (grid, block)))).collect();
@@ -109,7 +111,7 @@ fn resized(guess: &Guess, (grid, block): Size) -> Guess {
 fn filled(guess: &Guess, route: &Route, fill: Fill) -> Guess {
     let can_fill = match (&route.root, fill) {
         _ if !route.through.is_empty() => true,
-        (Source::Variable(_), Fill::Repeat(_)) => true,
+        (Source::Variable(_), Fill::Repeat(value)) => value != ONE,
         _ => false,
     };
     guess.with(|guess| {

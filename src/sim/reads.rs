@@ -1,10 +1,11 @@
 //! What a run took from its launch, from which the search for a launch learns each word's role.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::program::Pc;
+use super::program::{Pc, WINDOW_BYTES};
 use super::record::Location;
 use crate::ir::{Bank, Module, Space, Special};
 use crate::launch::BufferIndex;
@@ -23,6 +24,8 @@ pub enum Source {
 pub struct Reads {
     /// For each instruction, latest first, the words that it read with their byte offsets.
     pub words: Vec<Vec<(Source, u64)>>,
+    /// The buffers and variables that were read or written.
+    pub touched: BTreeSet<Source>,
     pub specials: FxHashSet<Special>,
     /// Where the highest access to shared memory ended.
     pub shared_end: u64,
@@ -36,6 +39,8 @@ pub struct ReadLog {
     /// By instruction and word of its result: when it last ran, and what it has read.
     words: FxHashMap<(Pc, u32), (u64, Vec<Address>)>,
     time: u64,
+    /// An address in each window of global memory that was accessed. No two regions share a window.
+    touched: FxHashSet<u64>,
     pub specials: FxHashSet<Special>,
     shared_end: u64,
 }
@@ -46,6 +51,7 @@ impl ReadLog {
     }
 
     pub fn access(&mut self, pc: Pc, at: Location, bytes: u32, is_read: bool) {
+        self.touched.extend((at.space == Space::Global).then_some(at.address - at.address % WINDOW_BYTES));
         match at.space {
             Space::Shared => self.shared_end = self.shared_end.max(at.address + u64::from(bytes)),
             Space::Global if is_read => (0..bytes.div_ceil(4))
@@ -77,6 +83,7 @@ impl ReadLog {
         let mut log: Vec<_> = self.words.into_values().collect();
         log.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
         let words = log.into_iter().map(|(_, addresses)| addresses.into_iter().filter_map(resolve).collect());
-        Reads { words: words.collect(), specials: self.specials, shared_end: self.shared_end }
+        let touched = self.touched.into_iter().filter_map(|address| Some(in_memory(address)?.0)).collect();
+        Reads { words: words.collect(), touched, specials: self.specials, shared_end: self.shared_end }
     }
 }
