@@ -165,7 +165,9 @@ impl Guess {
     /// The `size` bytes of a root from `start`, spelled as plainly as they allow.
     fn in_place(&self, block: &Block, start: u64, size: u64) -> Argument {
         let mut fields = self.fields(block, start, size);
-        if let Fill::Repeat(value) = block.fill {
+        if let Fill::Repeat(value) = block.fill
+            && (size > value.size() as u64 || fields.is_empty())
+        {
             let array = match size / value.size() as u64 {
                 1 => Argument::Value(value),
                 count => Argument::Array(value, count as u32),

@@ -111,5 +111,7 @@ impl Case<'_> {
 /// What to report is a clean run where there is one, even if a faulting one went further.
 fn rank(trial: &Trial) -> impl Ord + use<> {
     let is_telling = trial.reached[0] && !matches!(trial.verdict, Verdict::Spoilt(_));
-    (trial.strength(), is_telling, trial.progress())
+    // Of two hangs that are equally good evidence, the first is the plainer.
+    let progress = (trial.strength() == 0).then(|| trial.progress());
+    (trial.strength(), is_telling, trial.progress().0, progress)
 }

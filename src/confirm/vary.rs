@@ -37,7 +37,10 @@ pub fn neighbours(trial: &Trial, constants: &[Value]) -> Vec<Guess> {
         guesses.extend(trial.reads.iter().map(|words| pointing(guess, words)));
         guesses.push(guess.with(|guess| guess.buffer_bytes = (8 * guess.buffer_bytes).min(MAX_BUFFER_BYTES)));
     }
-    if let Some(polled) = &trial.polled {
+    if trial.evidence().is_some() {
+        // The hang is there, so it is the controls that the data does not suit.
+        guesses.extend(other_data(trial));
+    } else if let Some(polled) = &trial.polled {
         for &value in [Value::i32(1), Value::i32(-1)].iter().chain(constants) {
             guesses.push(filled(guess, &polled[0].0, Fill::Repeat(value)));
             guesses.push(holding(guess, polled, value));

@@ -237,7 +237,11 @@ impl<'a> Program<'a> {
     pub fn is_allocated(&self, address: u64, bytes: u64) -> bool {
         match self.region_before(address) {
             Some(region) => (address - region.start).saturating_add(bytes) <= region.size.next_multiple_of(4),
-            None => UNDESCRIBED.contains(&address),
+            None => {
+                let is_described = self.kernel.attributes.parameters.is_some();
+                UNDESCRIBED.contains(&address)
+                    && (!is_described || self.symbol_at(address - address % SLOT_BYTES).is_some())
+            }
         }
     }
 
