@@ -2,9 +2,6 @@
 //!
 //! The product is the `warplock` command; `docs/architecture.md` maps the modules.
 
-// Until the command line is wired up, nothing uses these modules.
-#![allow(dead_code, unused_imports)]
-
 mod analysis;
 mod cfg;
 mod check;
