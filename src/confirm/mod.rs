@@ -1,4 +1,4 @@
-//! Runs kernels to see whether findings come true; `docs/confirming.md` describes the method.
+//! Runs kernels to see whether findings come true; `docs/confirm.md` describes the method.
 //!
 //! `search` varies a `guess` until a `trial` in the simulator hangs at the finding's `site`. `on_sim`
 //! and `on_gpu` turn that into a verdict, and `serial` does the same for wrong results.
@@ -22,7 +22,7 @@ use std::time::Duration;
 use rayon::prelude::*;
 
 use crate::check::{Confirmation, InputReport, Reported};
-use crate::gpu::{Card, Gpu, GpuError};
+use crate::gpu::{Gpu, GpuError};
 use crate::input::{Content, Input};
 use crate::launch::Engine;
 use crate::rules::{Effect, Severity};
@@ -51,7 +51,7 @@ impl Confirmer<'_> {
     pub fn on_gpu(&self, reports: &mut [InputReport], gpu: &mut Gpu, may_simulate: bool) {
         let mut bench = Bench { gpu, timeout: self.timeout };
         for report in reports {
-            self.each(report, Engine::Gpu, |builds, found| match stand_in(builds, found, bench.gpu.card()) {
+            self.each(report, Engine::Gpu, |builds, found| match stand_in(builds, found, bench.gpu) {
                 Ok(subject) => {
                     let mut case = self.case(builds, found, subject);
                     case.rebuild.take_if(
@@ -123,11 +123,13 @@ impl Confirmer<'_> {
     }
 }
 
-/// The build that `card` runs for a finding. It must schedule lanes as the finding's own target does.
-fn stand_in(builds: &Builds, found: &Reported, card: &Card) -> Result<Rc<Subject>, String> {
+/// The build that the card runs for a finding. It must schedule lanes as the finding's own target does.
+fn stand_in(builds: &Builds, found: &Reported, gpu: &mut Gpu) -> Result<Rc<Subject>, String> {
     if let Content::Listing(_) = builds.input.content {
         return Err("a card cannot run a listing".to_owned());
     }
+    gpu.prepare();
+    let card = gpu.card();
     let subject = builds.get(&found.finding.kernel, found.target.map(|target| card.stand_in_for(target)))?;
     match subject.target().zip(found.target) {
         Some((built, wanted)) if built.has_old_scheduling() != wanted.has_old_scheduling() => {

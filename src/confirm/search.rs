@@ -38,7 +38,7 @@ impl Case<'_> {
         let mut behaviours = FxHashSet::from_iter([best.signature()]);
         // The untried neighbours of each trial that did something new, and a queue of those trials.
         let mut neighbours = vec![(best.clone(), vary::neighbours(&best, &constants).into_iter())];
-        let mut queue = BinaryHeap::from([(best.progress(), Reverse(0))]);
+        let mut queue = BinaryHeap::from([(promise(&best), Reverse(0))]);
         while let Some(&(_, Reverse(position))) = queue.peek() {
             if best.strength() > 0 {
                 limit = limit.min(self.spent.get() + SECOND_THOUGHTS);
@@ -57,7 +57,7 @@ impl Case<'_> {
                 self.try_guess(guess, order).ok().filter(|it| !it.has_idle_pointer(&neighbours[position].0));
             let Some(trial) = trial.map(Rc::new) else { continue };
             if behaviours.insert(trial.signature()) {
-                queue.push((trial.progress(), Reverse(neighbours.len())));
+                queue.push((promise(&trial), Reverse(neighbours.len())));
                 neighbours.push((trial.clone(), vary::neighbours(&trial, &constants).into_iter()));
             }
             if is_enough(&trial) || rank(&trial) > rank(&best) {
@@ -69,17 +69,23 @@ impl Case<'_> {
 
     /// The smallest launch that hangs at the finding, or else the one that came nearest.
     pub fn find_hang(&self, start: Guess, order: BranchOrder, effort: u64) -> Result<Searched, String> {
-        let mut searched = self.search(start, order, effort, |trial| trial.strength() == DECISIVE)?;
-        let strength = searched.best.strength();
-        let smaller = vary::smaller(&searched.best).into_iter().filter(|_| strength > 0);
-        let mut trials = smaller.filter_map(|guess| self.try_guess(guess, order).ok());
-        // A launch that lacks the thread that would have ended the wait shows nothing.
-        let is_as_good =
-            |trial: &Trial| trial.strength() >= strength && trial.reached >= searched.best.reached;
-        if let Some(smallest) = trials.find(is_as_good) {
-            searched.best = Rc::new(smallest);
+        let Searched { mut best, launches } =
+            self.search(start, order, effort, |trial| trial.strength() == DECISIVE)?;
+        if best.strength() > 0 {
+            best = self.first_as_good(best, vary::smaller);
+            for route in best.guess.routes(&best.setup).values() {
+                best = self.first_as_good(best, |trial| vary::plainer(&trial.guess, route));
+            }
         }
-        Ok(searched)
+        Ok(Searched { best, launches })
+    }
+
+    /// The first of a trial's `variants` that is as good evidence, or else the trial.
+    fn first_as_good(&self, trial: Rc<Trial>, variants: impl Fn(&Trial) -> Vec<Guess>) -> Rc<Trial> {
+        let mut others = variants(&trial).into_iter().filter_map(|it| self.try_guess(it, trial.order).ok());
+        // A launch that lacks the thread that would have ended the wait shows nothing.
+        let found = others.find(|it| it.strength() >= trial.strength() && it.reached >= trial.reached);
+        found.map_or(trial, Rc::new)
     }
 
     /// The same trial without what it never read, which makes for a shorter reproducer, and with a control if
@@ -106,6 +112,10 @@ impl Case<'_> {
         self.add_data_control(&mut tidy);
         Ok(tidy)
     }
+}
+
+fn promise(trial: &Trial) -> impl Ord + use<> {
+    (trial.is_nearly_evidence, trial.progress())
 }
 
 /// What to report is a clean run where there is one, even if a faulting one went further.

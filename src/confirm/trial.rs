@@ -48,6 +48,8 @@ pub struct Trial {
     pub polled: Option<Words>,
     pub touched: BTreeSet<Source>,
     pub has_faulted: bool,
+    /// It hangs at the finding, and only a fault of its control keeps that from being evidence.
+    pub is_nearly_evidence: bool,
     pub is_spatial: bool,
     pub needs_dynamic_shared: bool,
     /// For each label of the finding, whether some run came there.
@@ -170,6 +172,7 @@ impl Case<'_> {
             polled: None,
             touched: BTreeSet::new(),
             has_faulted: false,
+            is_nearly_evidence: false,
             is_spatial: false,
             needs_dynamic_shared: false,
             reached: Vec::new(),
@@ -248,7 +251,10 @@ impl Case<'_> {
         let (control, is_decisive) = match self.controls(trial) {
             (control @ Some(_), true) => (control, true),
             // The search goes on to mend the fault.
-            _ if trial.has_faulted => return Verdict::Spoilt("its control launch faults".to_owned()),
+            _ if trial.has_faulted => {
+                trial.is_nearly_evidence = true;
+                return Verdict::Spoilt("its control launch faults".to_owned());
+            }
             (control, _) if is_self_made => (control, false),
             // What a wait is for has not been written, by its nature.
             (control @ Some(_), _) if self.site.found.finding.rule == Rule::DivergentWait => (control, false),

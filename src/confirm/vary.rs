@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
-use super::guess::{Block, Fill, Guess, Route};
+use super::guess::{Block, Cell, Fill, Guess, Route};
 use super::trial::{Trial, Words};
 use crate::launch::{Dim3, Value, ValueKind};
 use crate::sim::Source;
@@ -104,6 +104,21 @@ pub fn smaller(trial: &Trial) -> Vec<Guess> {
         grids.iter().flat_map(|&grid| blocks.map(|block| resized(guess, (grid, block)))).collect();
     guesses.retain(|other| other.shape.threads() < guess.shape.threads());
     guesses.sort_by_key(|other| other.shape.threads());
+    guesses
+}
+
+/// With less written in the buffer at `route`, plainest first. Its pointers stay.
+pub fn plainer(guess: &Guess, route: &Route) -> Vec<Guess> {
+    let without = |fill: bool, words: bool| {
+        guess.with(|guess| {
+            let Some(block) = guess.block_mut(route) else { return };
+            block.fill = if fill { Fill::Zeros } else { block.fill };
+            block.cells.retain(|_, cell| !words || matches!(cell, Cell::Pointer(_)));
+        })
+    };
+    let mut guesses = vec![without(true, true), without(false, true), without(true, false)];
+    guesses.retain(|other| other != guess);
+    guesses.dedup();
     guesses
 }
 

@@ -121,6 +121,14 @@ impl Gpu {
         &self.card
     }
 
+    /// Lets the driver make a context while the caller builds the kernel. A failure shows in the next run.
+    pub fn prepare(&mut self) {
+        self.worker = self.worker.take().or_else(|| Worker::spawn(self.choice.device).ok());
+        if let Some(worker) = &mut self.worker {
+            let _ = protocol::send(&mut worker.requests, &Request::Prepare, &[[]; 0]);
+        }
+    }
+
     /// `image` is a cubin, a fatbin or PTX.
     pub fn run(&mut self, image: &[u8], job: &Job) -> Result<Run, GpuError> {
         self.ask(&Request::Kernel(job.clone()), &[image], job.timeout)
@@ -145,11 +153,13 @@ impl Gpu {
             Some(worker) => worker,
             None => Worker::start(self.choice.device)?.0,
         };
-        protocol::send(&mut worker.requests, request, blobs).map_err(|_| worker.died())?;
-        let (Reply::Ran(mut run), dumps) = worker.reply(timeout.saturating_add(DRIVER_ALLOWANCE))? else {
-            return Err(worker.died());
+        // If the worker has left, its last reply says why.
+        let _ = protocol::send(&mut worker.requests, request, blobs);
+        let run = loop {
+            if let (Reply::Ran(run), dumps) = worker.reply(timeout.saturating_add(DRIVER_ALLOWANCE))? {
+                break Run { dumps, ..run };
+            }
         };
-        run.dumps = dumps;
         self.worker = (run.outcome == Outcome::Finished).then_some(worker);
         Ok(run)
     }

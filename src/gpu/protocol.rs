@@ -11,6 +11,8 @@ use super::{Card, GpuError, Job, Run};
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
+    /// Makes the context ahead of its use. Has no reply.
+    Prepare,
     /// Comes with the image.
     Kernel(Job),
     Program {

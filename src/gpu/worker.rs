@@ -68,14 +68,16 @@ fn answer_requests(device: u16, replies: &mut File) -> Result<(), GpuError> {
     reply(Reply::Ready(driver.card()?), &[])?;
     let mut context = None;
     for (request, blobs) in requests {
-        let mut run = match (request, &mut context) {
-            (Request::Program { path, arguments, timeout }, _) => {
-                run_program(device, &path, &arguments, timeout)
-                    .map_err(|error| GpuError::Failed(format!("cannot run {}: {error}", path.display())))?
+        let mut run = match request {
+            Request::Program { path, arguments, timeout } => run_program(device, &path, &arguments, timeout)
+                .map_err(|error| GpuError::Failed(format!("cannot run {}: {error}", path.display())))?,
+            Request::Kernel(job) => {
+                let context = context.get_or_insert_with(|| driver.context()).as_ref().map_err(Clone::clone)?;
+                run_kernel(context, &blobs.concat(), &job)?
             }
-            (Request::Kernel(job), Some(context)) => run_kernel(context, &blobs.concat(), &job)?,
-            (Request::Kernel(job), None) => {
-                run_kernel(context.insert(driver.context()?), &blobs.concat(), &job)?
+            Request::Prepare => {
+                context.get_or_insert_with(|| driver.context());
+                continue;
             }
         };
         let (outcome, dumps) = (run.outcome, std::mem::take(&mut run.dumps));

@@ -1,6 +1,7 @@
 //! Tests of the built command. They are one program, so that they link and find toolkits once.
 
 mod cache;
+mod confirm;
 mod fixtures;
 mod gpu;
 mod graph;

@@ -176,6 +176,7 @@ fn target_for(card: &Card, asked: Option<Target>) -> Outcome<Target> {
 fn on_gpu(arguments: &Arguments, builder: Builder, input: &Input, target: Option<Target>) -> Outcome<Report> {
     let mut gpu = Gpu::open(arguments.card)?;
     let target = target_for(gpu.card(), target)?;
+    gpu.prepare();
     let Prepared { subject, launch, setup, dumps } = arguments.prepare(builder, input, Some(target))?;
     let (kernel, timeout) = (subject.kernel().name.to_string(), arguments.timeout.unwrap_or(KERNEL_TIMEOUT));
     let job = Job { kernel, shape: launch.shape, setup, timeout, dumps, watch: None };
