@@ -8,6 +8,8 @@ mod check;
 mod cli;
 mod confirm;
 mod explain;
+#[cfg(test)]
+mod fuzz;
 mod gpu;
 mod input;
 mod ir;

@@ -8,6 +8,7 @@ mod git;
 mod progress;
 mod run;
 mod select;
+mod signals;
 mod toolkit;
 
 use std::io::{self, Write};
@@ -61,6 +62,8 @@ type Outcome<T = Status> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    // Without it, an interrupted run only leaves a temporary folder behind.
+    let _ = signals::clean_up_on_them();
     let outcome = match cli.command {
         Command::Check(arguments) => check::execute(&arguments, &cli.toolkit),
         Command::Run(arguments) => run::execute(&arguments, &cli.toolkit),

@@ -88,16 +88,16 @@ impl Case<'_> {
             if run.outcome != Outcome::Finished {
                 return Ok(Attempt::Void(format!(
                     "the control shows nothing: {} {run}.",
-                    control.describe(launch)
+                    control.describe()
                 )));
             }
             let Some(needed) = deadline(bench, trial, control, &run) else {
-                let (control, shape) = (control.describe(launch), launch.shape);
+                let (control, shape) = (control.describe(), launch.shape);
                 return Ok(Attempt::Void(format!(
                     "{control} {run}, so {shape} could be just slow; raise --timeout."
                 )));
             };
-            (timeout, passed) = (needed, Some(format!("{} {run}", control.describe(launch))));
+            (timeout, passed) = (needed, Some(format!("{} {run}", control.describe())));
         }
         let word = evidence.and_then(|evidence| self.word(evidence));
         let watch = word.and_then(|word| match word.source.clone()? {

@@ -57,7 +57,7 @@ impl Case<'_> {
     fn proved(&self, trial: &Trial, evidence: &Evidence) -> Confirmation {
         let mut detail = format!("{} never ends: {}.", trial.launch.shape, self.describe_hang(evidence));
         detail += &match &evidence.control {
-            Some(control) => format!(" As a control, {} finished.", control.describe(&trial.launch)),
+            Some(control) => format!(" As a control, {} finished.", control.describe()),
             None => " No smaller launch finishes, but the kernel itself brings this state about.".to_owned(),
         };
         let mut options = Vec::new();

@@ -8,7 +8,7 @@ use crate::check::Reported;
 use crate::ir::{Expr, InstrIndex, Op, Prim, SourceLine};
 use crate::launch::Value;
 use crate::rules::{Label, Rule};
-use crate::sim::{Group, Run, State, Witness};
+use crate::sim::{Group, Place, Run, State, Witness};
 
 const MAX_CONSTANTS: usize = 8;
 
@@ -77,9 +77,18 @@ impl<'a> Site<'a> {
                 }
                 _ => matches!(state, State::Barrier { .. } | State::WarpSync { .. }),
             };
-            let mut labels = self.found.finding.labels.iter();
+            let labels = &self.found.finding.labels;
+            let is_at =
+                |label, place: &Place| self.is_at(label, &place.function, place.address, &place.source);
+            // Spinning lanes are shown at one read of their loop, which may have several.
+            let passes_it = |other: &Place| {
+                other.warp == place.warp
+                    && !(other.lanes & place.lanes).is_empty()
+                    && is_at(&labels[0], other)
+            };
             fits && (!self.is_located()
-                || labels.any(|it| self.is_at(it, &place.function, place.address, &place.source)))
+                || labels.iter().any(|label| is_at(label, place))
+                || witness.cycle.iter().any(passes_it))
         });
         // A whole warp at a barrier only waits for the one that is split.
         let is_whole =

@@ -29,18 +29,15 @@ impl Confirmation {
 
 impl Control {
     /// The subject of "… finished".
-    pub fn describe(&self, hung: &Launch) -> String {
+    pub fn describe(&self) -> String {
         match self.difference {
             Difference::FewerThreads => self.launch.shape.to_string(),
             Difference::Rebuilt(rebuild) => format!("the same launch, {rebuild},"),
             Difference::OtherData => {
-                let (own, other) = (self.launch.to_options(), hung.to_options());
-                let mut pairs = own.chunks(2).enumerate();
-                let changed = pairs.find(|&(index, pair)| other.chunks(2).nth(index) != Some(pair));
-                format!(
-                    "the same launch with other data ({})",
-                    changed.map_or(String::new(), |(_, pair)| pair.join(" "))
-                )
+                let options = self.launch.to_options();
+                let data = options.chunks(2).filter(|pair| ["--arg", "--var"].contains(&&*pair[0]));
+                let data: Vec<_> = data.map(|pair| pair.join(" ")).collect();
+                format!("the same threads with other data ({})", data.join(" "))
             }
         }
     }

@@ -1,7 +1,7 @@
 //! One guess, run in the simulator together with the controls that would make its hang evidence.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
@@ -21,6 +21,7 @@ const INSTRUCTIONS_PER_WARP: u64 = 60_000;
 const MAX_INSTRUCTIONS: u64 = 20_000_000;
 /// What setting a run up costs, in warp instructions.
 const COST_OF_A_RUN: u64 = 2_000;
+const DATA_CONTROL_EFFORT: u64 = 3_000_000;
 
 /// One finding in one build, and what is needed to try it.
 pub struct Case<'a> {
@@ -321,15 +322,22 @@ impl Case<'_> {
 
     /// For a hang that needs no second thread: data on which the same threads pass the finding and end.
     fn data_control(&self, trial: &Trial) -> Option<Control> {
-        let options = sim::Options { branch_order: Some(trial.order), ..sim::Options::default() };
-        let mut launches = vary::other_data(trial).into_iter().map(|guess| self.launch(&guess));
-        let launch = launches.find(|launch| {
-            let setup = self.subject.set_up(launch).ok().filter(|_| *launch != trial.launch);
-            let run = setup.map(|setup| self.simulate(&self.subject, launch.shape, &setup, options));
-            run.is_some_and(|run| {
-                matches!(run.ending, Ending::Finished) && self.site.reached(&self.subject, &run)[0]
-            })
-        })?;
-        Some(Control { difference: Difference::OtherData, subject: self.subject.clone(), launch })
+        let limit = self.spent.get() + DATA_CONTROL_EFFORT;
+        let mut pending = VecDeque::from([vary::other_data(trial), vary::other_words(trial, &[])].concat());
+        while let Some(guess) = pending.pop_front().filter(|_| self.spent.get() < limit) {
+            let Ok(other) = self.try_guess(guess, trial.order) else { continue };
+            match other.verdict {
+                Verdict::Finished if other.reached[0] => {
+                    let (subject, launch) = (self.subject.clone(), other.launch);
+                    return Some(Control { difference: Difference::OtherData, subject, launch });
+                }
+                // It came further than the hang, to a pointer that nothing had followed.
+                Verdict::Spoilt(_) if other.has_faulted => {
+                    vary::with_pointers(&other).into_iter().take(2).for_each(|it| pending.push_front(it));
+                }
+                _ => {}
+            }
+        }
+        None
     }
 }

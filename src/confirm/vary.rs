@@ -34,7 +34,7 @@ const ONE: Value = Value { kind: ValueKind::Float(4), bits: 1f32.to_bits() as u6
 pub fn neighbours(trial: &Trial, constants: &[Value]) -> Vec<Guess> {
     let (guess, mut guesses) = (&trial.guess, Vec::new());
     if trial.has_faulted {
-        guesses.extend(trial.reads.iter().map(|words| pointing(guess, words)));
+        guesses.extend(with_pointers(trial));
         guesses.push(guess.with(|guess| guess.buffer_bytes = (8 * guess.buffer_bytes).min(MAX_BUFFER_BYTES)));
     }
     if trial.evidence().is_some() {
@@ -50,12 +50,7 @@ pub fn neighbours(trial: &Trial, constants: &[Value]) -> Vec<Guess> {
     guesses.extend(sizes.clone().map(|&size| resized(guess, size)));
     guesses.extend(other_data(trial));
     guesses.extend(sizes.map(|&size| resized(guess, size).with(|guess| guess.number = LARGE_NUMBER)));
-    for words in &trial.reads {
-        let values = [1, 0, -1, 2, LARGE_NUMBER].map(Value::i32).into_iter().chain([ONE]);
-        guesses.extend(
-            values.chain(constants.iter().copied().take(3)).map(|value| holding(guess, words, value)),
-        );
-    }
+    guesses.extend(other_words(trial, constants));
     // A pointer that is tested before it is used causes no fault while it is null.
     guesses.extend(
         trial
@@ -66,6 +61,20 @@ pub fn neighbours(trial: &Trial, constants: &[Value]) -> Vec<Guess> {
     );
     guesses.retain(|other| other != guess);
     guesses
+}
+
+/// With a pointer in place of something that was read, the latest first.
+pub fn with_pointers(trial: &Trial) -> Vec<Guess> {
+    let guesses = trial.reads.iter().map(|words| pointing(&trial.guess, words));
+    guesses.filter(|other| *other != trial.guess).collect()
+}
+
+/// With another value in the words that one instruction read.
+pub fn other_words(trial: &Trial, constants: &[Value]) -> Vec<Guess> {
+    let common = [1, 0, -1, 2, LARGE_NUMBER].map(Value::i32).into_iter().chain([ONE]);
+    let values = common.chain(constants.iter().copied().take(3));
+    let each = |words| values.clone().map(move |value| holding(&trial.guess, words, value));
+    trial.reads.iter().flat_map(each).collect()
 }
 
 /// The same threads with other sizes, or with other contents in one buffer.

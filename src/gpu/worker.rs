@@ -72,7 +72,8 @@ fn answer_requests(device: u16, replies: &mut File) -> Result<(), GpuError> {
             Request::Program { path, arguments, timeout } => run_program(device, &path, &arguments, timeout)
                 .map_err(|error| GpuError::Failed(format!("cannot run {}: {error}", path.display())))?,
             Request::Kernel(job) => {
-                let context = context.get_or_insert_with(|| driver.context()).as_ref().map_err(Clone::clone)?;
+                let context =
+                    context.get_or_insert_with(|| driver.context()).as_ref().map_err(Clone::clone)?;
                 run_kernel(context, &blobs.concat(), &job)?
             }
             Request::Prepare => {

@@ -24,6 +24,8 @@ use std::time::SystemTime;
 
 pub use assemble::OWN_LINES;
 pub use build::{Builder, Image};
+#[cfg(test)]
+pub use cubin::Cubin;
 pub use database::Database;
 pub use names::{KernelFilter, demangle, template_name};
 pub use outline::Definition;

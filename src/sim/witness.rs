@@ -22,6 +22,8 @@ pub struct Witness {
     pub spins: bool,
     /// Every lane that has not exited.
     pub groups: Vec<Group>,
+    /// Each instruction of the cycle, with the lanes of one warp that execute it.
+    pub cycle: Vec<Place>,
     /// The words that the spinning lanes read.
     pub words: Vec<Word>,
     /// The last things that happened in the warps most concerned, oldest first.
@@ -140,8 +142,10 @@ impl Witness {
         cycle: Option<&Cycle>,
     ) -> Witness {
         let mut spinners = BTreeMap::<WarpId, Spinners>::new();
-        for (&(warp, _), &lanes) in cycle.iter().flat_map(|cycle| &cycle.executed) {
+        let mut passed = BTreeMap::new();
+        for (&(warp, pc), &lanes) in cycle.iter().flat_map(|cycle| &cycle.executed) {
             spinners.entry(warp).or_default().lanes |= lanes;
+            passed.entry(pc).or_insert(Site { warp, pc, lanes, calls: Default::default() });
         }
         // A word that could be anything decides nothing, so nobody waits for it.
         for (&(warp, location), poll) in
@@ -165,6 +169,7 @@ impl Witness {
             holders.take(2).chain(groups.first().map(|group| &group.place)).map(|place| place.warp).collect();
         Witness {
             spins: cycle.is_some(),
+            cycle: passed.values().map(|site| Place::new(program, site)).collect(),
             trace: trace(program, recorder, &concerned),
             groups,
             words,

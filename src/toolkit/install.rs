@@ -13,6 +13,7 @@ use etcetera::BaseStrategy;
 
 use super::{Tool, ToolError, Toolkit, locate, run};
 
+const TOOLKITS: &str = "toolkits";
 const MARKER: &str = "warplock-install-v1";
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
 const CONDA_PACKAGES: [&str; 5] =
@@ -95,20 +96,28 @@ impl Client {
     }
 }
 
-fn home() -> Option<PathBuf> {
+fn data_folder() -> Option<PathBuf> {
     let named = env::var_os("WARPLOCK_DATA_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
     let data = named.or_else(|| Some(etcetera::choose_base_strategy().ok()?.data_dir().join("warplock")))?;
-    std::path::absolute(data.join("toolkits")).ok()
+    std::path::absolute(data).ok()
 }
 
 pub(super) fn installed() -> Option<Toolkit> {
-    let home = home()?;
+    let home = data_folder()?.join(TOOLKITS);
     Client::ALL.iter().find_map(|client| client.installed(&home))
 }
 
 /// Installs through `only` or the best client that works, unless that has been done.
 pub fn install(only: Option<Client>, progress: &dyn Fn(&str)) -> Result<Toolkit, InstallError> {
-    let home = home().ok_or(InstallError::NoHome)?;
+    install_under(&data_folder().ok_or(InstallError::NoHome)?, only, progress)
+}
+
+pub fn install_under(
+    data: &Path,
+    only: Option<Client>,
+    progress: &dyn Fn(&str),
+) -> Result<Toolkit, InstallError> {
+    let home = data.join(TOOLKITS);
     let _lock = lock(&home).map_err(|cause| InstallError::Folder { folder: home.clone(), cause })?;
     let clients = only.map_or(Client::ALL.to_vec(), |client| vec![client]);
     if let Some(toolkit) = clients.iter().find_map(|client| client.installed(&home)) {

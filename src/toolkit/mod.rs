@@ -5,6 +5,7 @@ mod cache;
 mod compile;
 mod flags;
 mod install;
+mod leftovers;
 mod locate;
 mod process;
 mod program;
@@ -17,7 +18,11 @@ use std::time::Duration;
 pub use cache::Cache;
 pub use compile::{Source, retarget};
 pub use flags::Flags;
+#[cfg(test)]
+pub use install::install_under;
 pub use install::{Client, InstallError, install};
+pub use leftovers::abandon;
+use leftovers::scratch;
 pub use locate::{LocateError, locate};
 pub use process::{ToolError, run};
 
@@ -139,8 +144,4 @@ impl Toolkit {
 /// Tells one build of a program from another.
 pub fn stamp(program: &Path) -> String {
     format!("{:?}", (program, program.metadata().ok().map(|status| (status.len(), status.modified().ok()))))
-}
-
-fn scratch() -> std::io::Result<tempfile::TempDir> {
-    tempfile::Builder::new().prefix("warplock-").tempdir()
 }

@@ -1,11 +1,27 @@
 //! Runs a tool without a shell, under a time limit.
 
+use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use wait_timeout::ChildExt;
+
+use super::leftovers::Family;
+
+/// In lower case, what compilers say when they or the machine broke down, whatever the code.
+const BREAKDOWNS: [&str; 9] = [
+    "died due to",
+    "internal compiler error",
+    "internal error",
+    "no space left",
+    "quota exceeded",
+    "error while writing",
+    "out of memory",
+    "cannot allocate memory",
+    "memory allocation",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum ToolError {
@@ -16,6 +32,9 @@ pub enum ToolError {
     /// `output` is the tool's own message.
     #[error("{tool} failed:\n{output}")]
     Failed { tool: String, output: String },
+    /// Unlike a failure, this says nothing about the tool's input.
+    #[error("{tool} broke down ({status}){}{output}", if output.is_empty() { "" } else { ":\n" })]
+    BrokeDown { tool: String, status: ExitStatus, output: String },
     #[error("{0}")]
     Unsupported(String),
     #[error("cannot use a temporary file: {0}")]
@@ -34,11 +53,12 @@ pub fn run(command: &mut Command, limit: Duration) -> Result<String, ToolError> 
     let program = Path::new(command.get_program());
     let tool = program.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     // Files never fill up as pipes do, so no thread has to drain them.
-    let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let (stdout, stderr) = (unnamed_file()?, unnamed_file()?);
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    let mut child = command.spawn().map_err(|cause| ToolError::Start { tool: tool.clone(), cause })?;
+    let (mut child, family) =
+        Family::start(command).map_err(|cause| ToolError::Start { tool: tool.clone(), cause })?;
     let Some(status) = child.wait_timeout(limit)? else {
-        kill_descendants(child.id());
+        family.kill();
         child.kill()?;
         child.wait()?;
         return Err(ToolError::TimedOut { tool, limit });
@@ -47,30 +67,40 @@ pub fn run(command: &mut Command, limit: Duration) -> Result<String, ToolError> 
         return Ok(read_back(stdout)?);
     }
     let output = (read_back(stderr)? + &read_back(stdout)?).trim_end().to_owned();
-    Err(ToolError::Failed { tool, output: if output.is_empty() { status.to_string() } else { output } })
+    if has_broken_down(status, &output) {
+        family.kill();
+        return Err(ToolError::BrokeDown { tool, status, output });
+    }
+    Err(ToolError::Failed { tool, output })
 }
 
-fn read_back(mut file: std::fs::File) -> io::Result<String> {
+fn has_broken_down(status: ExitStatus, output: &str) -> bool {
+    // nvcc runs its parts through a shell, which gives 128 plus the signal. An indented line quotes the source.
+    let was_signalled = status.code().is_none_or(|code| (129..=192).contains(&code));
+    let mut own_lines = output.lines().filter(|line| !line.starts_with(' ')).map(str::to_ascii_lowercase);
+    was_signalled || output.is_empty() || own_lines.any(|line| BREAKDOWNS.iter().any(|it| line.contains(it)))
+}
+
+/// In memory, or a full disk would cut a listing short and swallow the message that says so.
+#[cfg(target_os = "linux")]
+fn unnamed_file() -> io::Result<File> {
+    // SAFETY: the name is a C string, and a descriptor that comes back is ours alone.
+    match unsafe { libc::memfd_create(c"output".as_ptr(), libc::MFD_CLOEXEC) } {
+        -1 => tempfile::tempfile(),
+        descriptor => Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) }),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+use tempfile::tempfile as unnamed_file;
+
+fn read_back(mut file: File) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
     Ok(String::from_utf8(bytes)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
-
-/// nvcc does its work in child processes. They stay in our process group, so that Ctrl-C reaches them.
-#[cfg(target_os = "linux")]
-fn kill_descendants(parent: u32) {
-    let children = std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"));
-    for child in children.unwrap_or_default().split_whitespace().filter_map(|id| id.parse::<u32>().ok()) {
-        kill_descendants(child);
-        // SAFETY: `kill` touches no memory, and the id is that of a process which our child started.
-        unsafe { libc::kill(child as libc::pid_t, libc::SIGKILL) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn kill_descendants(_parent: u32) {}
 
 #[cfg(all(test, unix))]
 mod tests {

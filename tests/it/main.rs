@@ -14,3 +14,4 @@ mod sim;
 mod support;
 mod team;
 mod toolkit;
+mod trouble;

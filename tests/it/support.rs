@@ -137,12 +137,16 @@ pub struct Run {
     pub stderr: String,
 }
 
-impl Run {
-    pub fn of(command: &mut Command) -> Run {
-        let Output { status, stdout, stderr } =
-            command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+impl From<Output> for Run {
+    fn from(Output { status, stdout, stderr }: Output) -> Run {
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         Run { status: status.code(), stdout: text(stdout), stderr: text(stderr) }
+    }
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Run {
+        command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")).into()
     }
 
     #[track_caller]
