@@ -88,7 +88,7 @@ fn with_no_room_for_temporary_files_listings_are_still_checked() {
     project.write("a.sass", project.tool("nvdisasm", "a.cubin"));
     let mut command = project.command();
     command.env("TMPDIR", project.path("a.cu")).args(["check", "--format", "json", "a.cu", "a.sass"]);
-    let run = Run::of(&mut command).exits(2).tells("cannot use a temporary file");
+    let run = Run::of(&mut command).exits(2).tells("Could not open output file");
     assert_eq!(run.inputs(), ["a.cu failed", "a.sass analyzed"]);
     assert_eq!(run.findings("input"), ["a.sass"]);
     let full = fs::File::create("/dev/full").unwrap();
