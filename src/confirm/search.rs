@@ -72,10 +72,11 @@ impl Case<'_> {
         let Searched { mut best, launches } =
             self.search(start, order, effort, |trial| trial.strength() == DECISIVE)?;
         if best.strength() > 0 {
-            best = self.first_as_good(best, vary::smaller);
+            best = self.first_as_good(best, vary::plainest);
             for route in best.guess.routes(&best.setup).values() {
                 best = self.first_as_good(best, |trial| vary::plainer(&trial.guess, route));
             }
+            best = self.first_as_good(best, vary::smaller);
         }
         Ok(Searched { best, launches })
     }

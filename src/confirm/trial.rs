@@ -327,13 +327,14 @@ impl Case<'_> {
         while let Some(guess) = pending.pop_front().filter(|_| self.spent.get() < limit) {
             let Ok(other) = self.try_guess(guess, trial.order) else { continue };
             match other.verdict {
+                _ if other.has_idle_pointer(trial) => {}
                 Verdict::Finished if other.reached[0] => {
                     let (subject, launch) = (self.subject.clone(), other.launch);
                     return Some(Control { difference: Difference::OtherData, subject, launch });
                 }
                 // It came further than the hang, to a pointer that nothing had followed.
                 Verdict::Spoilt(_) if other.has_faulted => {
-                    vary::with_pointers(&other).into_iter().take(2).for_each(|it| pending.push_front(it));
+                    vary::with_pointers(&other).into_iter().take(3).rev().for_each(|it| pending.push_front(it));
                 }
                 _ => {}
             }

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
+use rustc_hash::FxHashSet;
+
 use super::guess::{Block, Cell, Fill, Guess, Route};
 use super::trial::{Trial, Words};
 use crate::launch::{Dim3, Value, ValueKind};
@@ -116,19 +118,32 @@ pub fn smaller(trial: &Trial) -> Vec<Guess> {
     guesses
 }
 
-/// With less written in the buffer at `route`, plainest first. Its pointers stay.
-pub fn plainer(guess: &Guess, route: &Route) -> Vec<Guess> {
-    let without = |fill: bool, words: bool| {
-        guess.with(|guess| {
-            let Some(block) = guess.block_mut(route) else { return };
-            block.fill = if fill { Fill::Zeros } else { block.fill };
-            block.cells.retain(|_, cell| !words || matches!(cell, Cell::Pointer(_)));
-        })
+/// With zeros in all buffers, and then in all but one, which keeps its fill.
+pub fn plainest(trial: &Trial) -> Vec<Guess> {
+    let routes = trial.guess.routes(&trial.setup);
+    let all_but = |kept: Option<&Route>| {
+        let clear = |guess, route| cleared(&guess, route, Some(route) != kept, true);
+        routes.values().fold(trial.guess.clone(), clear)
     };
-    let mut guesses = vec![without(true, true), without(false, true), without(true, false)];
-    guesses.retain(|other| other != guess);
-    guesses.dedup();
-    guesses
+    let mut seen = FxHashSet::from_iter([trial.guess.clone()]);
+    let guesses = [None].into_iter().chain(routes.values().map(Some)).map(all_but);
+    guesses.filter(|guess| seen.insert(guess.clone())).collect()
+}
+
+/// With less written in the buffer at `route`, plainest first.
+pub fn plainer(guess: &Guess, route: &Route) -> Vec<Guess> {
+    let mut seen = FxHashSet::from_iter([guess.clone()]);
+    let guesses = [(true, true), (false, true), (true, false)].map(|(fill, words)| cleared(guess, route, fill, words));
+    guesses.into_iter().filter(|guess| seen.insert(guess.clone())).collect()
+}
+
+/// Without a buffer's `fill`, or its single `words`. Its pointers stay.
+fn cleared(guess: &Guess, route: &Route, fill: bool, words: bool) -> Guess {
+    guess.with(|guess| {
+        let Some(block) = guess.block_mut(route) else { return };
+        block.fill = if fill { Fill::Zeros } else { block.fill };
+        block.cells.retain(|_, cell| !words || matches!(cell, Cell::Pointer(_)));
+    })
 }
 
 fn resized(guess: &Guess, (grid, block): Size) -> Guess {
