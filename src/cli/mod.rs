@@ -38,6 +38,8 @@ enum Command {
     Run(run::Arguments),
     /// Show step by step how a kernel deadlocks or why it does not, or print the page of a rule
     Explain(explain::Arguments),
+    /// Print warplock.cuh, a header of locks and waits that are safe on every target
+    Header,
     /// Show the CUDA toolkit in use, or install one
     Toolkit(toolkit::Arguments),
     #[command(name = crate::gpu::WORKER_COMMAND, hide = true)]
@@ -68,6 +70,7 @@ pub fn main() -> ExitCode {
         Command::Check(arguments) => check::execute(&arguments, &cli.toolkit),
         Command::Run(arguments) => run::execute(&arguments, &cli.toolkit),
         Command::Explain(arguments) => explain::execute(&arguments, &cli.toolkit),
+        Command::Header => print(crate::explain::HEADER).map(|()| Status::Clean),
         Command::GpuWorker { device } => crate::gpu::serve(device),
         Command::Toolkit(arguments) => toolkit::execute(&arguments, &cli.toolkit),
         Command::Completions { shell } => print_completions(shell),

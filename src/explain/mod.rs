@@ -3,3 +3,6 @@
 mod graph;
 
 pub use graph::{EdgeKind, Graph};
+
+/// The safe patterns that the rules' help points to.
+pub const HEADER: &str = include_str!("warplock.cuh");

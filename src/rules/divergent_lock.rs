@@ -47,7 +47,8 @@ __global__ void count(int* lock, int* total) {
 };
 
 const HELP: &str = "let one lane of a warp at a time take the lock: `for (int i = 0; i < 32; ++i) { if (threadIdx.x % 32 == i) \
-                    { lock; work; unlock; } __syncwarp(); }`. On sm_70 and later, `__nanosleep(32)` in the loop also lets the winner run";
+                    { lock; work; unlock; } __syncwarp(); }`, or use `with_lock` from `warplock header`. \
+                    On sm_70 and later, `__nanosleep(32)` in the loop also lets the winner run";
 
 fn check(kernel: &Kernel) -> Vec<Draft> {
     // A ticket lock is a wait for a write, and reported as one.

@@ -39,7 +39,8 @@ __global__ void relay(volatile int* turn, int* order) {
 };
 
 const HELP: &str = "make the write before any lane starts to wait, with `__syncwarp()` between them, or give the waiter and \
-                    the writer different warps. On sm_70 and later, `__nanosleep(32)` in the loop also lets the writer run";
+                    the writer different warps; for lanes that wait for each other, `warplock header` has `after_flag`. \
+                    On sm_70 and later, `__nanosleep(32)` in the loop also lets the writer run";
 const SYNC_HELP: &str = "make the write before the sync, or start waiting after it";
 
 fn check(kernel: &Kernel) -> Vec<Draft> {

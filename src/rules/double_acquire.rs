@@ -43,7 +43,8 @@ __global__ void move(int* stripes, int* counts, int from, int to) {
     },
 };
 
-const HELP: &str = "take the second lock only if it is another word, or release the first one before";
+const HELP: &str = "take the second lock only if it is another word, as `with_locks` from `warplock header` does, \
+                    or release the first one before";
 
 fn check(kernel: &Kernel) -> Vec<Draft> {
     let flow = kernel.flow;

@@ -1,7 +1,8 @@
 //! A lock that is sound only through a YIELD, or through the layout that this compiler chose.
 
 use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Escape, Kernel, Lock};
+use crate::analysis::{Escape, Flow, Kernel, Lock, Wait};
+use crate::ir::{Collective, Op};
 
 pub(super) const RULE: Definition = Definition {
     check,
@@ -34,7 +35,8 @@ __global__ void count(int* lock, int* total) {
     },
 };
 
-const HELP: &str = "check every target that you ship, or let only one lane of a warp at a time take the lock";
+const HELP: &str =
+    "check every target that you ship, or use `with_lock` or `take_turns` from `warplock header`";
 
 fn check(kernel: &Kernel) -> Vec<Draft> {
     kernel.locks.iter().filter_map(|lock| report(kernel, lock)).collect()
@@ -48,6 +50,7 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
     let (Escape::Free(release) | Escape::Stuck(release, _)) = *stuck.or(escapes.first())?;
     let (reason, gives_way) = match stuck {
         Some(_) => ("the loop gives way", Some(wait.yields?)),
+        None if meets_in_each_pass(flow, wait) => return None,
         None => ("the compiler kept the release inside the loop", None),
     };
     let message = format!("lanes of one warp contend for this lock, which works here only because {reason}");
@@ -56,4 +59,16 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
         .label(Role::Yield, gives_way, "the losers let the winner run here")
         .label(Role::Release, flow[release].site, "the winner releases it here");
     Some(draft)
+}
+
+/// No compiler may move a release across a sync, of which only the vote or shuffle may be left.
+/// A vote on a constant only asks which lanes are active.
+fn meets_in_each_pass(flow: &Flow, wait: &Wait) -> bool {
+    let blocks = wait.cycle.iter().map(|&block| &flow.cfg[block]);
+    let mut code =
+        blocks.flat_map(|it| it.instructions.clone().map(|index| &it.function.instructions[index as usize]));
+    code.any(|instruction| match &instruction.op {
+        Op::Collective { op: Collective::Vote { predicate, .. }, .. } => predicate.constant().is_none(),
+        op => matches!(op, Op::Collective { .. } | Op::WarpSync { .. }),
+    })
 }

@@ -35,7 +35,8 @@ __global__ void hand_over(int* ready, int* out) {
     },
 };
 
-const HELP: &str = "read the word through a `volatile` pointer, or with `cuda::atomic_ref::load`";
+const HELP: &str = "read the word through a `volatile` pointer, with `cuda::atomic_ref::load`, \
+                    or with `wait_for_flag` from `warplock header`";
 
 fn check(kernel: &Kernel) -> Vec<Draft> {
     let flow = kernel.flow;

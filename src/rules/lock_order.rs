@@ -44,7 +44,8 @@ __global__ void pay(int* locks, int* balances) {
     },
 };
 
-const HELP: &str = "take the locks in one order everywhere: `lock(min(a, b)); lock(max(a, b));`";
+const HELP: &str = "take the locks in one order everywhere: `lock(min(a, b)); lock(max(a, b));`, \
+                    or use `with_locks` from `warplock header`";
 
 fn check(kernel: &Kernel) -> Vec<Draft> {
     let flow = kernel.flow;

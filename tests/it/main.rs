@@ -5,6 +5,7 @@ mod confirm;
 mod fixtures;
 mod gpu;
 mod graph;
+mod header;
 mod inputs;
 mod manual;
 mod project;
