@@ -147,7 +147,8 @@ impl Executor<'_, '_> {
                 self.write(*output, &Value::splat(barrier.0.into()), lanes)
             }
             Op::ConvergenceRestore { barrier, members } => {
-                if self.known(members, lanes)?[lanes.first()] != u32::from(barrier.0) {
+                let is_any_open = !self.warp.flow.barriers.is_empty();
+                if is_any_open && self.known(members, lanes)?[lanes.first()] != u32::from(barrier.0) {
                     return unsupported("moving one convergence barrier to another is not modelled");
                 }
             }

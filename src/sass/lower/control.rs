@@ -186,6 +186,10 @@ pub fn move_barrier(line: &mut Line) -> Option<()> {
             Op::Opaque { outputs: output.into_iter().collect(), inputs: Vec::new() }
         }
         (_, Some(barrier), None) => Op::ConvergenceRestore { barrier, members: line.integer(from)? },
+        // Every kernel for sm_87 begins by passing a mask through all barriers, to clear them.
+        (_, Some(barrier), Some(other)) => {
+            Op::ConvergenceRestore { barrier, members: u32::from(other.0).into() }
+        }
         _ => return None,
     };
     line.emit(op)
