@@ -25,8 +25,7 @@ __global__ void add(int* lock, int* sums) {
     __syncthreads();
     if (leader) atomicExch(lock, 0);
 }",
-        fix: "Let one thread take the lock for all that sync with it, as `with_lock_per_block` and \
-     `with_lock_per_warp` from `warplock header` do, or move the sync out of the critical section.",
+        fix: "Let one thread take the lock for all that sync with it, or move the sync out of the critical section.",
         fixed: r"
 __global__ void add(int* lock, int* sums) {
     bool leader = threadIdx.x == 0;
@@ -41,8 +40,8 @@ __global__ void add(int* lock, int* sums) {
     },
 };
 
-const HELP: &str =
-    "let one thread take the lock for all that sync with it, or move the sync out of the critical section";
+const HELP: &str = "let one thread take the lock for all that sync with it, as `with_lock_per_block` and \
+                    `with_lock_per_warp` from `warplock header` do, or move the sync out of the critical section";
 
 fn check(kernel: &Kernel) -> Vec<Draft> {
     kernel
