@@ -25,6 +25,8 @@ pub enum Refusal {
     TooLarge(#[from] TooLarge),
     #[error("its values did not settle within the limit of {MAX_SWEEPS} sweeps")]
     Unsettled,
+    #[error(transparent)]
+    Exhausted(#[from] crate::cfg::effort::Exhausted),
 }
 
 /// A kernel in terms of values.
@@ -197,6 +199,7 @@ impl Index<EventId> for Flow<'_> {
     type Output = Event;
 
     fn index(&self, id: EventId) -> &Event {
+        crate::cfg::effort::spend(1);
         &self.events[id.0 as usize]
     }
 }

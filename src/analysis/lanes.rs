@@ -142,6 +142,8 @@ impl<'f> Warp<'f> {
         if let Some(lanes) = self.values.borrow().get(&id) {
             return lanes.clone();
         }
+        // It is kept, so this also bounds memory.
+        crate::cfg::effort::spend(size_of::<Lanes>());
         let lanes = Rc::new(super::deep(|| self.compute(id)));
         self.values.borrow_mut().insert(id, lanes.clone());
         lanes

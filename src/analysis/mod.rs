@@ -36,7 +36,7 @@ use std::cell::OnceCell;
 pub use address::{Alias, Sources};
 pub use contention::{Contention, Rivals};
 pub use event::{Action, Barrier, Event, EventId, Memory, Operation};
-pub use flow::Flow;
+pub use flow::{Flow, Refusal};
 pub use lane_set::LaneSet;
 pub use lanes::{Basis, Warp};
 pub use locks::{Holder, Lock};

@@ -197,6 +197,7 @@ impl Flow<'_> {
 
 /// The facts to go on with, unless a visit that knew less has already covered them.
 fn admit(versions: &mut Vec<Facts>, mut facts: Facts) -> Option<Facts> {
+    crate::cfg::effort::spend(MAX_VERSIONS * facts.0.len());
     if versions.iter().any(|earlier| facts.implies(earlier)) {
         return None;
     }

@@ -59,6 +59,7 @@ impl State {
 
     /// The variables that hold something else in `other`.
     pub fn differences<'a>(&'a self, other: &'a State) -> impl Iterator<Item = VariableId> + 'a {
+        crate::cfg::effort::spend(self.0.len());
         let chunks =
             (0..self.0.len().max(other.0.len())).map(|index| (index, self.chunk(index), other.chunk(index)));
         chunks.filter(|(_, ours, theirs)| !std::ptr::eq(*ours, *theirs)).flat_map(|(index, ours, theirs)| {

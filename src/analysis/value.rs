@@ -81,6 +81,7 @@ impl Index<ValueId> for Values {
     type Output = Value;
 
     fn index(&self, id: ValueId) -> &Value {
+        crate::cfg::effort::spend(1);
         &self.values[id.index()]
     }
 }

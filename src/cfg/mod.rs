@@ -6,6 +6,7 @@
 
 mod build;
 mod context;
+pub mod effort;
 mod loops;
 mod tree;
 
@@ -114,6 +115,7 @@ impl<'m> Index<BlockId> for Cfg<'m> {
     type Output = Block<'m>;
 
     fn index(&self, block: BlockId) -> &Block<'m> {
+        effort::spend(1);
         &self.blocks[block.index()]
     }
 }

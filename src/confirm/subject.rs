@@ -1,11 +1,13 @@
 //! One kernel, built for one target.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::File;
+use std::path::Path;
 
 use crate::input::{Builder, Content, Image, Input, InputError, demangle};
 use crate::ir::{Arch, Function, FunctionKind, Module, Target};
-use crate::launch::{InvalidLaunch, Launch, Setup};
+use crate::launch::{InvalidLaunch, Launch, MAX_BUFFER_BYTES, Setup};
+use crate::toolkit::read_bounded;
 
 /// What source is built for where neither the user nor a card says otherwise.
 pub const DEFAULT_ARCH: Arch = Arch::new(90);
@@ -93,6 +95,7 @@ impl Subject {
                 "the kernel's launch bounds allow a block {most} threads, not {block}"
             )));
         }
-        launch.set_up(attributes.parameters.as_deref(), &self.module().variables, &|path| fs::read(path))
+        let read = |path: &Path| read_bounded(File::open(path)?, MAX_BUFFER_BYTES >> 20);
+        launch.set_up(attributes.parameters.as_deref(), &self.module().variables, &read)
     }
 }

@@ -334,7 +334,11 @@ impl Case<'_> {
                 }
                 // It came further than the hang, to a pointer that nothing had followed.
                 Verdict::Spoilt(_) if other.has_faulted => {
-                    vary::with_pointers(&other).into_iter().take(3).rev().for_each(|it| pending.push_front(it));
+                    vary::with_pointers(&other)
+                        .into_iter()
+                        .take(3)
+                        .rev()
+                        .for_each(|it| pending.push_front(it));
                 }
                 _ => {}
             }

@@ -133,7 +133,8 @@ pub fn plainest(trial: &Trial) -> Vec<Guess> {
 /// With less written in the buffer at `route`, plainest first.
 pub fn plainer(guess: &Guess, route: &Route) -> Vec<Guess> {
     let mut seen = FxHashSet::from_iter([guess.clone()]);
-    let guesses = [(true, true), (false, true), (true, false)].map(|(fill, words)| cleared(guess, route, fill, words));
+    let guesses =
+        [(true, true), (false, true), (true, false)].map(|(fill, words)| cleared(guess, route, fill, words));
     guesses.into_iter().filter(|guess| seen.insert(guess.clone())).collect()
 }
 

@@ -17,7 +17,7 @@ pub mod text;
 mod walk;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -45,6 +45,8 @@ pub enum InputError {
     NotCuda,
     #[error("it is damaged or cut short: {0}")]
     Damaged(String),
+    #[error("it is larger than the limit of {} GiB for text", MAX_TEXT_BYTES >> 30)]
+    TooLarge,
     #[error("it is a thin archive; check the objects that it lists")]
     ThinArchive,
     #[error("it has no code for {wanted}, only for {held}")]
@@ -95,6 +97,8 @@ impl Deref for Bytes {
 }
 
 const MAP_FROM_BYTES: u64 = 16 << 20;
+const MAX_TEXT_BYTES: usize = 2 << 30;
+const MAX_PIPED_MIB: u64 = 1024;
 const SOURCE_EXTENSIONS: &[&str] = &["cu", "cpp", "cc", "cxx", "c"];
 const HEADER_EXTENSIONS: &[&str] = &["cuh", "h", "hpp", "hh", "hxx", "inl"];
 
@@ -126,15 +130,12 @@ impl Input {
 }
 
 fn read(path: &Path) -> io::Result<Bytes> {
-    let mut file = File::open(path)?;
+    let file = File::open(path)?;
     if file.metadata()?.len() >= MAP_FROM_BYTES {
         // SAFETY: as for any linker, an input must not be truncated while it is read.
         return Ok(Bytes(Box::new(unsafe { memmap2::Mmap::map(&file) }?)));
     }
-    // The bound is for endless devices and pipes.
-    let mut bytes = Vec::new();
-    file.by_ref().take(1 << 30).read_to_end(&mut bytes)?;
-    Ok(Bytes(Box::new(bytes)))
+    Ok(Bytes(Box::new(toolkit::read_bounded(file, MAX_PIPED_MIB)?)))
 }
 
 fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
@@ -142,6 +143,9 @@ fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
     let is_binary = |text: &str| text.trim_end_matches(['\0', '\n']).contains('\0');
     if is_binary(&text::decode(&bytes[..bytes.len().min(4096)])) {
         return Err(InputError::NotCuda);
+    }
+    if bytes.len() > MAX_TEXT_BYTES {
+        return Err(InputError::TooLarge);
     }
     let text = text::decode(bytes).replace('\0', "");
     // Source may quote PTX or SASS, and a forum post its source: only there does the name decide.

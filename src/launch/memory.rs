@@ -46,7 +46,7 @@ pub type ReadFile<'a> = &'a dyn Fn(&Path) -> io::Result<Vec<u8>>;
 
 const POINTER_BYTES: u64 = 8;
 /// Both engines hold a copy of each buffer in host memory.
-const MAX_BUFFER_BYTES: u64 = 4 << 30;
+pub const MAX_BUFFER_BYTES: u64 = 4 << 30;
 const MAX_INLINE_BYTES: u64 = 64 << 20;
 
 impl Region {

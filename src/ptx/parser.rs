@@ -11,6 +11,8 @@ use crate::ir::{Arch, FunctionKind};
 const MAX_VARIABLE_BYTES: u64 = 1 << 40;
 /// The most that a kernel's parameters may take.
 const MAX_PARAMETER_BYTES: u64 = 32 << 10;
+/// Each use of a name searches them all.
+const MAX_SCOPES: usize = 256;
 
 pub fn parse(text: &str, start: usize) -> File<'_> {
     let mut parser = Parser { cursor: Cursor::new(text, start), file: File::default() };
@@ -271,6 +273,12 @@ impl<'a> Parser<'a> {
             let (start, line) = (self.cursor.position, self.cursor.line());
             if self.cursor.eat("{") {
                 depth += 1;
+                if depth > MAX_SCOPES {
+                    self.file
+                        .problems
+                        .push(format!("line {line}: scopes nest deeper than the limit of {MAX_SCOPES}"));
+                    break;
+                }
                 body.push(Statement::Open);
             } else if self.cursor.eat("}") {
                 let Some(outer) = depth.checked_sub(1) else { return (body, Some(line)) };

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 
 use super::{Finding, Rule, Verdict, hoisted_poll};
-use crate::analysis::{Flow, Kernel, Value};
-use crate::cfg::{Program, Site};
+use crate::analysis::{Flow, Kernel, Refusal, Value};
+use crate::cfg::{Program, Site, effort};
 use crate::ir::{Callee, Coherence, Expr, Function, FunctionKind, Instruction, Module, Op, Scope};
 
 /// Runs every rule on the kernels that are `wanted`, and on such device functions as nothing calls.
@@ -62,9 +62,12 @@ pub fn deleted_waits(optimised: &Module, reference: &Module) -> Vec<Finding> {
     let lost = kernels.filter_map(|(index, kernel)| {
         let original = reference.functions.iter().position(|function| function.name == kernel.name)?;
         // What cannot be analysed is reported by `check_module`.
-        let (before, after) = (Flow::new(&before, original).ok()?, Flow::new(&after, index).ok()?);
-        let drafts = hoisted_poll::deleted(&Kernel::new(&before), &Kernel::new(&after));
-        Some(drafts.into_iter().map(|draft| draft.finish(Rule::HoistedPoll, &before)).collect::<Vec<_>>())
+        let compare = || {
+            let (before, after) = (Flow::new(&before, original).ok()?, Flow::new(&after, index).ok()?);
+            let drafts = hoisted_poll::deleted(&Kernel::new(&before), &Kernel::new(&after));
+            Some(drafts.into_iter().map(|draft| draft.finish(Rule::HoistedPoll, &before)).collect::<Vec<_>>())
+        };
+        effort::within(effort::MAX_STEPS, compare).ok()?
     });
     lost.flatten().collect()
 }
@@ -92,13 +95,15 @@ fn has_unresolved_calls(module: &Module) -> bool {
 /// Also gives the functions that the check went through.
 fn check_function<'m>(program: &Program<'m>, root: usize) -> (Verdict, BTreeSet<&'m str>) {
     let name = &program.module.functions[root].name;
-    let flow = match Flow::new(program, root) {
-        Ok(flow) => flow,
-        Err(why) => {
-            let problems = vec![format!("{name} was not checked: {why}")];
-            return (Verdict { problems, ..Verdict::default() }, BTreeSet::new());
-        }
-    };
+    let checked = effort::within(effort::MAX_STEPS, || apply_rules(program, root));
+    checked.unwrap_or_else(|exhausted| Err(exhausted.into())).unwrap_or_else(|why| {
+        let problems = vec![format!("{name} was not checked: {why}")];
+        (Verdict { problems, ..Verdict::default() }, BTreeSet::new())
+    })
+}
+
+fn apply_rules<'m>(program: &Program<'m>, root: usize) -> Result<(Verdict, BTreeSet<&'m str>), Refusal> {
+    let flow = Flow::new(program, root)?;
     let kernel = Kernel::new(&flow);
     let drafts = Rule::ALL
         .iter()
@@ -118,7 +123,7 @@ fn check_function<'m>(program: &Program<'m>, root: usize) -> (Verdict, BTreeSet<
         .filter_map(|&site| unseen_call(program, &flow, site));
     let problems = flow.cfg.problems.iter().cloned().chain(unseen).collect();
     let entered = flow.cfg.blocks().map(|block| &*flow.cfg[block].function.name).collect();
-    (Verdict { checked: vec![name.clone()], findings, problems }, entered)
+    Ok((Verdict { checked: vec![flow.root().name.clone()], findings, problems }, entered))
 }
 
 /// A problem if the call at `site`, which was not followed, can hide something that a rule would report.

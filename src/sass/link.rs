@@ -101,14 +101,15 @@ fn find_indirect_calls(instructions: &mut [Instruction]) {
 
 /// cuobjdump does not print jump tables. Code that nothing falls into stands in for the targets.
 fn guess_indirect_targets(instructions: &mut [Instruction], problems: &mut Vec<String>) {
+    const MAX_GUESSES: usize = 256;
+    let last =
+        instructions.iter().rposition(|instruction| matches!(instruction.op, Op::Exit | Op::Return { .. }));
     for index in 0..instructions.len() {
         if !matches!(&instructions[index].op, Op::IndirectBranch { targets, .. } if targets.is_empty()) {
             continue;
         }
-        let last = instructions
-            .iter()
-            .rposition(|instruction| matches!(instruction.op, Op::Exit | Op::Return { .. }));
         let guesses = (index + 1..=last.unwrap_or(0)).filter(|&at| !falls_through(&instructions[at - 1]));
+        let guesses = guesses.take(MAX_GUESSES);
         let guesses = guesses.map(|at| InstrIndex(at as u32)).collect();
         let Instruction { op, text_line, text, .. } = &mut instructions[index];
         if let Op::IndirectBranch { targets, .. } = op {

@@ -32,6 +32,7 @@ const INCLUDE_FILE: &[&str] = &["-include", "--pre-include"];
 const HOST_COMPILER: &[&str] = &["-ccbin", "--compiler-bindir"];
 /// Response files may name others, and so themselves.
 const MAX_RESPONSE_FILES: usize = 100;
+const MAX_RESPONSE_MIB: u64 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Flags {
@@ -231,9 +232,10 @@ fn parse_arch(name: &str) -> Result<Arch, String> {
 }
 
 fn read_response_file(path: &Path) -> Result<Vec<String>, String> {
-    let text = std::fs::read_to_string(path)
+    let bytes = std::fs::File::open(path)
+        .and_then(|file| super::read_bounded(file, MAX_RESPONSE_MIB))
         .map_err(|cause| format!("cannot read the options file {}: {cause}", path.display()))?;
-    shlex::split(&text.replace('\r', ""))
+    shlex::split(&String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace('\r', ""))
         .ok_or(format!("the options file {} has an open quote", path.display()))
 }
 

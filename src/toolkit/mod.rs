@@ -10,6 +10,8 @@ mod locate;
 mod process;
 mod program;
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -138,6 +140,15 @@ impl Toolkit {
                 name = tool.name()
             ))
         })
+    }
+}
+
+/// All of a file, which may be a pipe or a device that never ends.
+pub fn read_bounded(file: File, limit_mib: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match file.take((limit_mib << 20) + 1).read_to_end(&mut bytes)? as u64 > limit_mib << 20 {
+        true => Err(io::Error::other(format!("it is longer than the limit of {limit_mib} MiB"))),
+        false => Ok(bytes),
     }
 }
 

@@ -6,11 +6,11 @@ use std::process::Command;
 
 use crate::support::{Cuda, FAULTY, Project, Run, items, sound};
 
-const FORMS: &str =
+pub const FORMS: &str =
     "a.cu a.ptx a.cubin a.fatbin lz.fatbin a.o rdc.o a.a a.so a.exe cuobjdump.txt nvdisasm.txt";
 
 /// Writes `source` in each of [`FORMS`].
-fn build_forms(project: &Project, source: &str, arch: u32) {
+pub fn build_forms(project: &Project, source: &str, arch: u32) {
     project.write("a.cu", source);
     project.write("main.cpp", "int main() {}");
     let code = format!("-lineinfo -gencode arch=compute_{arch},code=sm_{arch}");

@@ -7,6 +7,7 @@ mod gpu;
 mod graph;
 mod header;
 mod inputs;
+mod limits;
 mod manual;
 mod project;
 mod referee;
