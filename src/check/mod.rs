@@ -108,7 +108,10 @@ impl Checker<'_> {
 
     fn open(&self, unit: &Unit) -> Result<(Input, Plan), InputError> {
         let input = Input::open(&unit.path)?;
-        let plan = input.plan(&unit.flags.targets(self.toolkit)?, self.toolkit)?;
+        let mut plan = input.plan(&unit.flags.targets(self.toolkit)?, self.toolkit)?;
+        if matches!(&input.content, Content::Ptx(text) if crate::ptx::is_cut_short(text)) {
+            plan.problems.push("it is cut short: the PTX ends where a function should follow".to_owned());
+        }
         Ok((input, plan))
     }
 

@@ -21,6 +21,16 @@ pub fn is_ptx(text: &str) -> bool {
     module_start(text).is_some()
 }
 
+/// Whether the text stops before the body of a function, where ptxas may still accept it.
+pub fn is_cut_short(text: &str) -> bool {
+    // Compilers announce a function in a comment.
+    let is_announced = |(before, _): &(&str, &str)| before.trim_end().ends_with("//");
+    match text.rsplit_once(".globl").filter(is_announced) {
+        Some((_, rest)) => !rest.contains('}'),
+        None => !text.contains('}') && !text.trim_end_matches([' ', '\t']).ends_with('\n'),
+    }
+}
+
 /// Where `.version` stands. Prose or a tool's heading may come above it, but not a program that
 /// holds the PTX in a string.
 fn module_start(text: &str) -> Option<usize> {

@@ -65,7 +65,9 @@ fn odd_control_flow_gives_a_result_or_a_reason() {
     let spin = "atom.global.cas.b32 %r1, [%a], 0, 1; setp.ne.u32 %p, %r1, 0;";
     let release = "atom.global.exch.b32 %r1, [%a], 0;";
     let two_ways_in = format!(
-        "mov.u32 %r2, %ctaid.x; setp.eq.u32 %p, %r2, 0; @%p bra B; A: membar.gl; B: {spin} @%p bra A; {release}"
+        "mov.u32 %r2, %ctaid.x; setp.eq.u32 %p, %r2, 0; @%p bra B;
+        A: add.u32 %r2, %r2, 1; B: add.u32 %r2, %r2, 2; setp.lt.u32 %p, %r2, 9; @%p bra A;
+        membar.gl; L: {spin} @%p bra L; {release}"
     );
     let recursion = ".func g(); .func f() { call g; ret; } .func g() { call f; call g; ret; }";
     for content in [ptx("", &two_ways_in), ptx(recursion, &format!("L: {spin} @%p bra L; {release} call f;"))]
