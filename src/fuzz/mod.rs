@@ -5,7 +5,7 @@ mod mutate;
 mod seeds;
 mod targets;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -45,12 +45,12 @@ impl Target<'_> {
         let fresh = limit.map(|_| UNIX_EPOCH.elapsed().unwrap().as_secs() << 24);
         let first = setting("FUZZ_SEED").or(fresh).unwrap_or(0);
         let (start, mut count, mut understood) = (Instant::now(), 0, 0);
-        let mut failures = BTreeMap::new();
+        let (seeds, mut failures) = ([self.seeds, &self.more_seeds()].concat(), BTreeMap::new());
         while limit.map_or(count < self.cases, |limit| start.elapsed() < limit) {
             let (seed, began) = (first + count, Instant::now());
             // Overwriting a file makes ext4 wait for the disk.
             let _ = fs::remove_file(&file);
-            fs::write(&file, self.case(seed)).unwrap();
+            fs::write(&file, self.case(seed, &seeds)).unwrap();
             let result = catch_unwind(AssertUnwindSafe(|| (self.attempt)(&file)));
             count += 1;
             understood += u64::from(matches!(result, Ok(true)));
@@ -75,11 +75,18 @@ impl Target<'_> {
         assert!(understood > count / 10, "the mutations leave too little to test");
     }
 
-    fn case(&self, seed: u64) -> Vec<u8> {
+    fn more_seeds(&self) -> Vec<Vec<u8>> {
+        let folder = env::var_os("FUZZ_CORPUS").map(|corpus| Path::new(&corpus).join(self.name));
+        let entries = folder.into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
+        let paths: BTreeSet<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        paths.into_iter().map(|path| fs::read(path).unwrap()).collect()
+    }
+
+    fn case(&self, seed: u64, seeds: &[Vec<u8>]) -> Vec<u8> {
         let mut random = Rng::with_seed(seed);
-        let mut bytes = random.choice(self.seeds).unwrap().clone();
+        let mut bytes = random.choice(seeds).unwrap().clone();
         for _ in 0..1 << random.u8(0..5) {
-            bytes = (self.mutate)(&mut random, &bytes, self.seeds);
+            bytes = (self.mutate)(&mut random, &bytes, seeds);
         }
         bytes
     }
@@ -88,7 +95,7 @@ impl Target<'_> {
 #[test]
 fn listings() {
     let seeds = &seeds::listings();
-    Target { name: "listing", cases: 600, seeds, mutate: mutate::text, attempt: &targets::code }.fuzz();
+    Target { name: "listings", cases: 600, seeds, mutate: mutate::text, attempt: &targets::code }.fuzz();
 }
 
 #[test]
@@ -101,7 +108,7 @@ fn ptx() {
 fn binaries() {
     let (seeds, listing) = &seeds::binaries();
     let attempt = &|file: &Path| targets::binary(file, listing);
-    Target { name: "binary", cases: 1000, seeds, mutate: mutate::binary, attempt }.fuzz();
+    Target { name: "binaries", cases: 1000, seeds, mutate: mutate::binary, attempt }.fuzz();
 }
 
 #[test]

@@ -11,13 +11,14 @@ use wait_timeout::ChildExt;
 use super::leftovers::Family;
 
 /// In lower case, what compilers say when they or the machine broke down, whatever the code.
-const BREAKDOWNS: [&str; 10] = [
+const BREAKDOWNS: [&str; 11] = [
     "died due to",
     "internal compiler error",
     "internal error",
     "no space left",
     "quota exceeded",
     "error while writing",
+    "when writing output",
     "could not open output",
     "out of memory",
     "cannot allocate memory",
