@@ -7,9 +7,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Subject;
-use super::subject::DEFAULT_ARCH;
+use super::subject::{DEFAULT_ARCH, SubjectError};
 use crate::check::Unit;
-use crate::input::{Builder, Content, Input, KernelFilter};
+use crate::input::{Builder, Content, Input, KernelFilter, demangle};
 use crate::ir::Target;
 use crate::rules::Rule;
 use crate::toolkit::Toolkit;
@@ -20,7 +20,7 @@ type Key = (Arc<str>, Option<Target>, bool);
 pub struct Builds<'a> {
     pub input: Input,
     pub unit: &'a Unit,
-    toolkit: Option<&'a Toolkit>,
+    pub toolkit: Option<&'a Toolkit>,
     made: RefCell<BTreeMap<Key, Result<Rc<Subject>, String>>>,
 }
 
@@ -82,7 +82,15 @@ impl<'a> Builds<'a> {
             let flags = if *is_debug { &self.unit.flags.with("-G") } else { &self.unit.flags };
             let builder =
                 Builder { toolkit: self.toolkit, flags, kernels: &KernelFilter(vec![kernel.to_string()]) };
-            Subject::load(builder, &self.input, *target).map(Rc::new).map_err(|error| error.to_string())
+            Subject::load(builder, &self.input, *target).map(Rc::new).map_err(|error| match error {
+                SubjectError::Missing { .. } => {
+                    format!(
+                        "{} is no kernel of this build, and only a kernel can be launched",
+                        demangle(kernel)
+                    )
+                }
+                other => other.to_string(),
+            })
         };
         self.made.borrow_mut().entry(key).or_insert_with_key(build).clone()
     }

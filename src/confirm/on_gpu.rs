@@ -147,7 +147,8 @@ impl Case<'_> {
             watch: None,
         };
         adjust(&mut job);
-        let image = subject.executable(&self.builds.input).map_err(|error| error.to_string())?;
+        let image =
+            subject.executable(&self.builds.input, self.builds.toolkit).map_err(|error| error.to_string())?;
         bench.gpu.run(image, &job).map_err(|error| error.to_string())
     }
 

@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
+use std::sync::OnceLock;
+
+use goblin::elf::{Elf, header::ET_REL};
 
 use crate::input::{Builder, Content, Image, Input, InputError, demangle};
 use crate::ir::{Arch, Function, FunctionKind, Module, Target};
 use crate::launch::{InvalidLaunch, Launch, MAX_BUFFER_BYTES, Setup};
-use crate::toolkit::read_bounded;
+use crate::toolkit::{Toolkit, read_bounded};
 
 /// What source is built for where neither the user nor a card says otherwise.
 pub const DEFAULT_ARCH: Arch = Arch::new(90);
@@ -16,6 +19,7 @@ pub struct Subject {
     pub image: Image,
     /// The kernel's position among the module's functions.
     position: usize,
+    linked: OnceLock<Vec<u8>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,7 +60,7 @@ impl Subject {
                         found = Some(position);
                     }
                 }
-                subjects.extend(found.map(|position| Subject { image, position }));
+                subjects.extend(found.map(|position| Subject { image, position, linked: OnceLock::new() }));
             }
         }
         let wanted = builder.kernels.0.join(", ");
@@ -80,11 +84,26 @@ impl Subject {
     }
 
     /// What the driver loads. It builds PTX by itself.
-    pub fn executable<'a>(&'a self, input: &'a Input) -> Result<&'a [u8], SubjectError> {
+    pub fn executable<'a>(
+        &'a self,
+        input: &'a Input,
+        toolkit: Option<&Toolkit>,
+    ) -> Result<&'a [u8], SubjectError> {
         match (&self.image.cubin, &input.content) {
-            (Some(cubin), _) => Ok(cubin),
+            (Some(cubin), _) => Ok(self.linked(cubin, toolkit)?),
             (None, Content::Ptx(text)) => Ok(text.as_bytes()),
             _ => Err(SubjectError::NotExecutable),
+        }
+    }
+
+    fn linked<'a>(&'a self, cubin: &'a [u8], toolkit: Option<&Toolkit>) -> Result<&'a [u8], InputError> {
+        match (self.linked.get(), toolkit.zip(self.target())) {
+            (Some(linked), _) => Ok(linked),
+            (None, Some((toolkit, target))) if Elf::parse_header(cubin)?.e_type == ET_REL => {
+                let linked = toolkit.link(cubin, target.real)?;
+                Ok(self.linked.get_or_init(|| linked))
+            }
+            _ => Ok(cubin),
         }
     }
 

@@ -1,4 +1,4 @@
-//! nvcc: source to an executable.
+//! nvcc: source to an executable, and relocatable code to what a card loads.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::compile::add_source;
 use super::{Flags, Source, ToolError, Toolkit, run, scratch};
-use crate::ir::Target;
+use crate::ir::{Arch, Target};
 
 /// An executable, which is deleted with this.
 pub struct Program {
@@ -16,6 +16,17 @@ pub struct Program {
 }
 
 impl Toolkit {
+    /// Links a cubin that was built with `-rdc=true`, by itself.
+    pub fn link(&self, cubin: &[u8], arch: Arch) -> Result<Vec<u8>, ToolError> {
+        let folder = scratch()?;
+        let (input, output) = (folder.path().join("input.cubin"), folder.path().join("output.cubin"));
+        fs::write(&input, cubin)?;
+        let mut command = self.nvcc(&Flags::default(), folder.path())?;
+        command.args(["-dlink", "-cubin", &format!("-arch=sm_{arch}"), "-L"]).arg(self.bin.join("../lib"));
+        run(command.arg("-o").arg(&output).arg(input), self.time_limit)?;
+        Ok(fs::read(output)?)
+    }
+
     /// Builds `source` with its `main`.
     ///
     /// CUDA 13 has no pre-Volta front end. There the program gets PTX alone, uncompressed and with its

@@ -17,7 +17,8 @@ int cuDriverGetVersion(int* version) { *version = 11040; return 0; }
 int cuDeviceGetCount(int* count) { *count = 2; return 0; }
 int cuDeviceGet(int* device, int ordinal) { *device = ordinal; return 0; }
 int cuDeviceGetName(char* name, int size, int device) { snprintf(name, size, "Mock %d", device); return 0; }
-int cuModuleLoadData(void** module, const void* image) { return setting("MOCK_LOAD", 0); }
+/* Byte 16 of an ELF file is 1 if it is not linked. */
+int cuModuleLoadData(void** module, const char* image) { return image[16] == 1 ? 200 : setting("MOCK_LOAD", 0); }
 int cuStreamCreate(intptr_t* stream, unsigned flags) { *stream = ++streams; return 0; }
 int cuMemAlloc_v2(void** address, size_t size) { *address = malloc(size); return 0; }
 int cuMemAllocHost_v2(void** address, size_t size) { return cuMemAlloc_v2(address, size); }

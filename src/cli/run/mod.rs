@@ -180,7 +180,10 @@ fn on_gpu(arguments: &Arguments, builder: Builder, input: &Input, target: Option
     let Prepared { subject, launch, setup, dumps } = arguments.prepare(builder, input, Some(target))?;
     let (kernel, timeout) = (subject.kernel().name.to_string(), arguments.timeout.unwrap_or(KERNEL_TIMEOUT));
     let job = Job { kernel, shape: launch.shape, setup, timeout, dumps, watch: None };
-    let run = gpu.run(subject.executable(input).map_err(|error| arguments.about_input(error))?, &job)?;
+    let run = gpu.run(
+        subject.executable(input, builder.toolkit).map_err(|error| arguments.about_input(error))?,
+        &job,
+    )?;
     arguments.write_dumps(&run.dumps)?;
     let (kernel, card) = (demangle(&job.kernel), gpu.card());
     Ok(Report {
