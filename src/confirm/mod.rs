@@ -135,6 +135,11 @@ fn stand_in(builds: &Builds, found: &Reported, gpu: &mut Gpu) -> Result<Rc<Subje
         Some((built, wanted)) if built.has_old_scheduling() != wanted.has_old_scheduling() => {
             Err(format!("{card} cannot run this input with the scheduling of {wanted}"))
         }
+        Some((built, wanted))
+            if built != wanted && built.has_old_scheduling() && subject.is_relocatable() =>
+        {
+            Err(format!("relocatable code built for {card} yields, unlike that for {wanted}"))
+        }
         _ => Ok(subject),
     }
 }

@@ -96,10 +96,15 @@ impl Subject {
         }
     }
 
+    pub fn is_relocatable(&self) -> bool {
+        let header = self.image.cubin.as_deref().and_then(|cubin| Elf::parse_header(cubin).ok());
+        header.is_some_and(|header| header.e_type == ET_REL)
+    }
+
     fn linked<'a>(&'a self, cubin: &'a [u8], toolkit: Option<&Toolkit>) -> Result<&'a [u8], InputError> {
         match (self.linked.get(), toolkit.zip(self.target())) {
             (Some(linked), _) => Ok(linked),
-            (None, Some((toolkit, target))) if Elf::parse_header(cubin)?.e_type == ET_REL => {
+            (None, Some((toolkit, target))) if self.is_relocatable() => {
                 let linked = toolkit.link(cubin, target.real)?;
                 Ok(self.linked.get_or_init(|| linked))
             }
