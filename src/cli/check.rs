@@ -1,7 +1,5 @@
 //! `warplock check`.
 
-use std::env;
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
@@ -199,7 +197,7 @@ fn write_baseline(inputs: &[InputReport], path: &Path) -> Outcome<Option<Baselin
     Ok(Some(baseline))
 }
 
-fn tell_messages(input: &InputReport) {
+pub(super) fn tell_messages(input: &InputReport) {
     let problems = input.problems.iter().map(|problem| ("error", problem));
     for (level, message) in problems.chain(input.notes.iter().map(|note| ("note", note))) {
         tell(&format!("{level}: {}: {message}", input.unit.name()));
@@ -207,12 +205,10 @@ fn tell_messages(input: &InputReport) {
 }
 
 fn style<'a>(arguments: &Arguments, root: &'a Path) -> Style<'a> {
-    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
     let shows_notes = arguments.notes || arguments.fail_on == FailOn::Note;
     Style {
-        color: !is_set("NO_COLOR") && (io::stdout().is_terminal() || is_set("CLICOLOR_FORCE")),
-        width: terminal_size::terminal_size_of(io::stdout())
-            .map_or(100, |(width, _)| width.0.clamp(40, 120).into()),
+        color: super::has_colour(),
+        width: super::width(),
         shown_from: if shows_notes { Severity::Note } else { Severity::Warning },
         root,
     }

@@ -1,5 +1,6 @@
 //! `warplock explain`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -8,17 +9,20 @@ use serde::de::value::{Error, StrDeserializer};
 
 use super::config::Configs;
 use super::select::Project;
-use super::{Outcome, Status, ToolkitOptions, print, tell};
+use super::{Outcome, Status, ToolkitOptions, print, progress, tell};
 use crate::analysis::Flow;
 use crate::cfg::Program;
-use crate::check::Unit;
-use crate::explain::Graph;
-use crate::input::{Builder, Input, KernelFilter, demangle};
+use crate::check::{Checker, InputStatus, Memo, Unit};
+use crate::explain::{Account, Explainer, Graph, topics};
+use crate::input::{Builder, Input, KernelFilter, demangle, paths};
 use crate::ir::{FunctionKind, Target};
-use crate::report::explain::dot;
+use crate::launch::{LaunchOptions, Shape, StatedLaunch};
+use crate::report::explain::{dot, html, terminal};
+use crate::report::listed;
 use crate::rules::Rule;
+use crate::sim::BranchOrder;
 use crate::suggest;
-use crate::toolkit::{Flags, Toolkit};
+use crate::toolkit::{Cache, Flags, Toolkit};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,15 +36,29 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME")]
     kernel: Vec<String>,
     /// Print only the control-flow graph of each kernel, for Graphviz
-    #[arg(long)]
+    #[arg(long, conflicts_with = "html")]
     dot: bool,
+    /// Write a page on which to step through the run, instead of printing the account
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// The folder with compile_commands.json [default: looked for in the usual places]
     #[arg(short = 'p', long, value_name = "BUILD_DIR")]
     build_dir: Option<PathBuf>,
+    /// Neither read nor write the result cache
+    #[arg(long)]
+    no_cache: bool,
     /// Passed on to nvcc, such as -I, -D or -G
     #[arg(last = true, value_name = "NVCC_FLAGS")]
     flags: Vec<String>,
+    #[command(flatten, next_help_heading = "Launch [default: found by a search]")]
+    launch: LaunchOptions,
+    /// Which side of a divergent branch runs first
+    #[arg(long, value_enum, value_name = "SIDE")]
+    branch_order: Option<BranchOrder>,
 }
+
+/// With more, the account is too long to read, and the others are only named.
+const MAX_KERNELS: usize = 4;
 
 pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let Some(path) = &arguments.subject else {
@@ -53,7 +71,8 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let (unit, toolkit) = arguments.unit(path, toolkit)?;
     let kernels = &KernelFilter(arguments.kernel.clone());
     let builder = Builder { toolkit: toolkit.as_ref(), flags: &unit.flags, kernels };
-    print_graphs(builder, path).map_err(|error| format!("{}: {error}", unit.name()).into())
+    let outcome = if arguments.dot { print_graphs(builder, path) } else { arguments.explain(builder, &unit) };
+    outcome.map_err(|error| format!("{}: {error}", unit.name()).into())
 }
 
 /// A file wins over a rule of the same name, and whatever looks like a path is taken for one.
@@ -67,6 +86,63 @@ fn rule_named(subject: &Path) -> Outcome<Option<Rule>> {
 }
 
 impl Arguments {
+    fn explain(&self, builder: Builder, unit: &Unit) -> Outcome {
+        if self.arch.len() > 2 {
+            return Err("name one target, or two to compare".into());
+        }
+        let (input, Builder { toolkit, kernels, .. }) = (Input::open(&unit.path)?, builder);
+        let memo = Cache::open().filter(|_| !self.no_cache).map(|cache| Memo::new(cache, toolkit));
+        let report = Checker { toolkit, kernels, memo, progress: &progress::bar() }
+            .check(vec![unit.clone()])
+            .remove(0);
+        if report.status == InputStatus::Failed {
+            return Err(report.problems.join("\n").into());
+        }
+        super::check::tell_messages(&report);
+        let mut status =
+            if report.status == InputStatus::Analyzed { Status::Clean } else { Status::Incomplete };
+        let (explainer, topics) =
+            (Explainer::new(input, &report, toolkit, self.branch_order), topics(&report, &self.arch));
+        let mut accounts = Vec::new();
+        for topic in topics.iter().take(MAX_KERNELS) {
+            match explainer.account(topic) {
+                Ok(account) => accounts.push(account),
+                Err(why) => {
+                    tell(&format!(
+                        "error: {}: cannot explain {}: {why}",
+                        unit.name(),
+                        demangle(&topic.kernel)
+                    ));
+                    status = Status::Incomplete;
+                }
+            }
+        }
+        if accounts.is_empty() {
+            return Err(
+                if topics.is_empty() { "it has no such kernel" } else { "nothing was explained" }.into()
+            );
+        }
+        self.show(&unit.name(), &accounts)?;
+        if let Some(rest) = topics.get(MAX_KERNELS..).filter(|rest| !rest.is_empty()) {
+            let names = listed(rest.iter().map(|topic| demangle(&topic.kernel)), 8);
+            tell(&format!("note: name a kernel with --kernel to have it explained too: {names}"));
+        }
+        Ok(status)
+    }
+
+    fn show(&self, input: &str, accounts: &[Account]) -> Outcome<()> {
+        let Some(file) = &self.html else {
+            return print(&terminal::render(accounts, super::has_colour(), super::width()));
+        };
+        if self.subject.as_deref().map(paths::resolve) == Some(paths::resolve(file)) {
+            return Err("--html names the input itself, which it would overwrite".into());
+        }
+        let written = fs::write(file, html::render(input, accounts));
+        written.map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+        tell(&format!("Wrote {}; open it in a browser.", file.display()));
+        Ok(())
+    }
+
     /// The file with the flags that its project builds it with.
     fn unit(&self, path: &Path, toolkit: &ToolkitOptions) -> Outcome<(Unit, Option<Toolkit>)> {
         if path.is_dir() {
@@ -83,7 +159,13 @@ impl Arguments {
             return Err(format!("{}: {problem}", path.display()).into());
         }
         // A file that the project excludes from checks can still be explained.
-        let unit = selection.units.into_iter().next().unwrap_or(Unit { flags, ..Unit::bare(path) });
+        let mut unit = selection.units.into_iter().next().unwrap_or(Unit { flags, ..Unit::bare(path) });
+        if self.launch != LaunchOptions::default() {
+            let LaunchOptions { grid, block, .. } = self.launch;
+            Shape { grid: grid.unwrap_or_default(), block: block.unwrap_or_default(), shared_bytes: 0 }
+                .validate()?;
+            unit.launches.insert(0, StatedLaunch { kernel: "*".to_owned(), options: self.launch.clone() });
+        }
         Ok((unit, toolkit.find_or(project.database.as_ref().and_then(|it| it.compiler.as_deref()))?))
     }
 }
@@ -106,7 +188,7 @@ fn print_graphs(builder: Builder, path: &Path) -> Outcome {
             match Flow::new(&program, position) {
                 Ok(flow) => {
                     let title = module.target.map_or(name.clone(), |target| format!("{name}, {target}"));
-                    graphs.push((title, Graph::new(&flow.cfg)));
+                    graphs.push((title, Graph::new(&flow.cfg, &[])));
                     problems.extend(flow.cfg.problems.into_iter().chain(function.problems.clone()));
                 }
                 Err(why) => problems.push(format!("{name} was not drawn: {why}")),

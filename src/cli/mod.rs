@@ -11,7 +11,7 @@ mod select;
 mod signals;
 mod toolkit;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -92,6 +92,16 @@ fn print_completions(shell: clap_complete::Shell) -> Outcome {
     clap_complete::generate(shell, &mut Cli::command(), "warplock", &mut script);
     print(&String::from_utf8(script)?)?;
     Ok(Status::Clean)
+}
+
+fn has_colour() -> bool {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    !is_set("NO_COLOR") && (io::stdout().is_terminal() || is_set("CLICOLOR_FORCE"))
+}
+
+/// The columns that text on stdout is wrapped to.
+fn width() -> usize {
+    terminal_size::terminal_size_of(io::stdout()).map_or(100, |(width, _)| width.0.clamp(40, 120).into())
 }
 
 /// Writes results to stdout. A reader that has seen enough, such as `head`, is no error.

@@ -4,6 +4,7 @@
 //! and `on_gpu` turn that into a verdict, and `serial` does the same for wrong results.
 
 mod builds;
+mod example;
 mod guess;
 mod on_gpu;
 mod on_sim;
@@ -27,7 +28,9 @@ use crate::input::{Content, Input};
 use crate::launch::Engine;
 use crate::rules::{Effect, Severity};
 use crate::toolkit::Toolkit;
-use builds::{Builds, Rebuild};
+pub use builds::Builds;
+use builds::Rebuild;
+pub use example::Example;
 use on_gpu::Bench;
 use site::Site;
 pub use subject::Subject;

@@ -4,10 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use petgraph::algo::has_path_connecting;
+use petgraph::graphmap::DiGraphMap;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::cfg::{BlockId, Cfg};
-use crate::ir::{Function, Instruction, Op};
+use crate::ir::{Function, InstrIndex, Instruction, Op, WARP_SIZE};
+use crate::sim::Step;
 
 /// One line of a listing, which may have been read as several instructions.
 #[derive(Clone, Copy)]
@@ -52,6 +56,8 @@ pub struct Graph<'m> {
     /// They cover the rows, in order.
     pub blocks: Vec<Range<usize>>,
     pub edges: Vec<Edge>,
+    /// The row of each instruction.
+    positions: FxHashMap<*const Instruction, usize>,
 }
 
 /// A row, by its function's position in [`Links::functions`] and its address.
@@ -97,6 +103,22 @@ impl<'m> Links<'m> {
         }
     }
 
+    /// The analysis leaves out a compiler's short cuts for a warp that is whole, which a run does take.
+    fn add_steps(&mut self, steps: &[Step<'m>]) {
+        let analysed: BTreeSet<Key> = self.successors.keys().copied().collect();
+        let mut last = FxHashMap::<_, [Option<Key>; WARP_SIZE]>::default();
+        for step in steps {
+            let (key, last) =
+                (self.add(step.function, step.instruction.0), last.entry(step.warp).or_default());
+            if let Some(from) = last[step.active.first()].filter(|&from| from != key)
+                && !(analysed.contains(&from) && analysed.contains(&key))
+            {
+                self.link(from, key);
+            }
+            step.active.iter().for_each(|lane| last[lane] = Some(key));
+        }
+    }
+
     fn row(&self, (function, address): Key) -> Row<'m> {
         let function = self.functions[function];
         let from = |address| function.instructions.partition_point(|it| it.address < address);
@@ -105,10 +127,34 @@ impl<'m> Links<'m> {
 }
 
 impl<'m> Graph<'m> {
-    pub fn new(cfg: &Cfg<'m>) -> Graph<'m> {
+    /// With every instruction that `steps` executed.
+    pub fn new(cfg: &Cfg<'m>, steps: &[Step<'m>]) -> Graph<'m> {
         let mut links = Links::default();
         cfg.blocks().for_each(|block| links.add_block(cfg, block));
+        links.add_steps(steps);
         Graph::cut(&links)
+    }
+
+    pub fn row_of(&self, instruction: &Instruction) -> Option<usize> {
+        self.positions.get(&std::ptr::from_ref(instruction)).copied()
+    }
+
+    pub fn row_at(&self, function: &Function, index: InstrIndex) -> Option<usize> {
+        self.row_of(function.instructions.get(index.0 as usize)?)
+    }
+
+    pub fn find(&self, function: &str, address: u32) -> Option<usize> {
+        self.rows.iter().position(|row| row.head().address == address && &*row.function.name == function)
+    }
+
+    /// Whether some way leads from one row to another.
+    pub fn leads_to(&self, from: usize, to: usize) -> bool {
+        let [start, goal] =
+            [from, to].map(|row| self.blocks.partition_point(|block| block.end <= row) as u32);
+        let edges = self.edges.iter().map(|edge| (edge.from as u32, edge.to as u32));
+        let graph = DiGraphMap::<u32, ()>::from_edges(edges);
+        start == goal && from <= to
+            || graph.neighbors(start).any(|next| has_path_connecting(&graph, next, goal, None))
     }
 
     fn cut(links: &Links<'m>) -> Graph<'m> {
@@ -133,7 +179,11 @@ impl<'m> Graph<'m> {
                 kind: kind(&rows, last, next, successors[last].len() == 1),
             }));
         }
-        Graph { rows, blocks, edges }
+        let parts = rows
+            .iter()
+            .zip(0..)
+            .flat_map(|(row, at)| row.parts.iter().map(move |it| (std::ptr::from_ref(it), at)));
+        Graph { positions: parts.collect(), rows, blocks, edges }
     }
 }
 

@@ -1,8 +1,153 @@
 //! The account of a kernel that `warplock explain` gives.
+//!
+//! A `side` joins the `waits` that the analysis found with a simulated run: `outcomes` judges its steps,
+//! `narrate` tells them, `replay` folds them into frames, and `chain` says who is left waiting for whom.
 
+mod account;
+mod board;
+mod chain;
+mod choose;
+mod compare;
+mod gloss;
 mod graph;
+mod listing;
+mod names;
+mod narrate;
+mod outcomes;
+mod replay;
+mod side;
+mod waits;
 
+use std::sync::Arc;
+
+use crate::analysis::{Flow, Kernel};
+use crate::cfg::Program;
+use crate::check::{InputReport, InputStatus, Reported};
+use crate::confirm::{Builds, Confirmer, Example};
+use crate::input::{Input, demangle};
+use crate::ir::Target;
+use crate::rules::{Effect, Finding, Label, Role, Rule, Severity};
+use crate::sim::{BranchOrder, Run};
+use crate::toolkit::Toolkit;
+pub use account::*;
+pub use choose::{Topic, topics};
+use compare::Mechanism;
 pub use graph::{EdgeKind, Graph};
+use side::Build;
 
 /// The safe patterns that the rules' help points to.
 pub const HEADER: &str = include_str!("warplock.cuh");
+
+pub struct Explainer<'a> {
+    report: &'a InputReport,
+    builds: Builds<'a>,
+    confirmer: Confirmer<'a>,
+    /// Overrides that of the launch which is found.
+    order: Option<BranchOrder>,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(
+        input: Input,
+        report: &'a InputReport,
+        toolkit: Option<&'a Toolkit>,
+        order: Option<BranchOrder>,
+    ) -> Explainer<'a> {
+        let confirmer = Confirmer { toolkit, timeout: Default::default() };
+        Explainer { report, builds: Builds::new(input, &report.unit, toolkit), confirmer, order }
+    }
+
+    /// Both sides run the launch that was found for the graver one.
+    pub fn account(&self, Topic { kernel, targets }: &Topic) -> Result<Account, String> {
+        let mut order: Vec<usize> = (0..targets.len()).collect();
+        order.sort_by_key(|&side| std::cmp::Reverse(choose::gravity(self.report, kernel, targets[side])));
+        let (mut sides, mut example) = (Vec::new(), None);
+        for position in order {
+            sides.push((position, self.side(kernel, targets[position], &mut example)?));
+        }
+        sides.sort_by_key(|(position, _)| *position);
+        if let Some((_, (side, _))) = sides.first_mut() {
+            side.remarks.extend(choose::other_targets(self.report, kernel, targets));
+        }
+        let comparison = match &mut sides[..] {
+            [(_, a), (_, b)] => Some(compare::compare([a, b])),
+            _ => None,
+        };
+        Ok(Account {
+            kernel: demangle(kernel),
+            sides: sides.into_iter().map(|(_, (side, _))| side).collect(),
+            comparison,
+        })
+    }
+
+    fn side(
+        &self,
+        name: &Arc<str>,
+        target: Option<Target>,
+        shared: &mut Option<Example>,
+    ) -> Result<(Side, Vec<Mechanism>), String> {
+        let subject = self.builds.get(name, target)?;
+        let (module, program) = (subject.module(), Program::new(subject.module()));
+        let root =
+            module.functions.iter().position(|it| std::ptr::eq(it, subject.kernel())).unwrap_or_default();
+        let flow = Flow::new(&program, root).map_err(|why| why.to_string())?;
+        let kernel = Kernel::new(&flow);
+        let build = Build {
+            input: &self.report.unit.path,
+            subject: &subject,
+            kernel: &kernel,
+            findings: choose::findings(self.report, name, target),
+            is_partial: self.report.status != InputStatus::Analyzed,
+        };
+        let same = shared.take().and_then(|example| Some((build.run(&example).ok()?, example)));
+        let (run, example) = same.map_or_else(|| self.telling_run(&build, target), Ok)?;
+        let side = build.side(&example, &run);
+        *shared = Some(example);
+        Ok(side)
+    }
+
+    /// The first launch on offer in which somebody has to wait, or else the first.
+    fn telling_run<'b>(
+        &self,
+        build: &Build<'b>,
+        target: Option<Target>,
+    ) -> Result<(Run<'b>, Example), String> {
+        let goal = build.faults().next().cloned().unwrap_or_else(|| goal(build.kernel, target));
+        let mut first = None;
+        for mut example in self.confirmer.examples(&self.builds, &goal)? {
+            example.order = self.order.or(example.order);
+            let run = build.run(&example)?;
+            if build.has_losers(&run) {
+                return Ok((run, example));
+            }
+            first.get_or_insert((run, example));
+        }
+        first.ok_or_else(|| "no launch was found for it".to_owned())
+    }
+}
+
+/// For a kernel with no fault: a note on its first wait, which the search for a launch heads for.
+fn goal(kernel: &Kernel, target: Option<Target>) -> Reported {
+    let (flow, cfg) = (kernel.flow, &kernel.flow.cfg);
+    let site = kernel.waits.first().map_or(cfg.last(crate::cfg::BlockId::ENTRY), |wait| flow[wait.poll].site);
+    let instruction = cfg.instruction(site);
+    let label = Label {
+        role: Role::Wait,
+        message: String::new(),
+        function: cfg[site.block].function.name.clone(),
+        address: instruction.address,
+        instruction: instruction.text.clone(),
+        text_line: instruction.text_line,
+        source: Vec::new(),
+    };
+    let finding = Finding {
+        rule: Rule::FragileLock,
+        severity: Severity::Note,
+        effect: Effect::Hang,
+        kernel: flow.root().name.clone(),
+        message: String::new(),
+        help: String::new(),
+        labels: vec![label],
+    };
+    Reported { finding, target, is_in_assembly: false, identity: Default::default(), confirmation: None }
+}

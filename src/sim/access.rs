@@ -124,7 +124,7 @@ impl Executor<'_, '_> {
         };
         let changed = at.space != Space::Local && old != word;
         if changed {
-            self.recorder.changed(self.program, whole, lane, word);
+            self.recorder.changed(whole, lane, word);
         }
         changed
     }
@@ -169,10 +169,10 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
-    /// While a cycle is being recorded, notes that a lane reads a word.
+    /// While a cycle or a trace is being recorded, notes that a lane reads a word.
     #[inline]
     fn watch(&mut self, at: Location, lane: usize, cached: bool) {
-        if self.recorder.cycle.is_some() && at.space != Space::Local {
+        if self.recorder.is_detailed() && at.space != Space::Local {
             let [seen, held] =
                 [cached, false].map(|cached| self.read(at.word(0), lane, Width::Words(1), cached));
             let site = self.site(Lanes::only(lane));

@@ -33,7 +33,7 @@ use memory::Words;
 use program::Program;
 pub use reads::{Reads, Source};
 use record::Recorder;
-pub use record::{Step, WarpId};
+pub use record::{Location, Step, Touch, WarpId};
 pub use witness::*;
 
 /// Which side of a divergent branch runs first.
@@ -99,6 +99,8 @@ pub struct Options {
     pub budget: u64,
     /// How many of the first steps to keep in [`Run::steps`].
     pub traced_steps: usize,
+    /// Warp instructions before the first attempt to prove a hang. Each later one comes after twice as many.
+    pub first_proof: u64,
     /// Whether to fill [`Run::reads`].
     pub logs_reads: bool,
     pub block_order: BlockOrder,
@@ -112,6 +114,7 @@ impl Default for Options {
             seed: 0,
             budget: 50_000_000,
             traced_steps: 0,
+            first_proof: FIRST_PROOF,
             logs_reads: false,
             block_order: BlockOrder::Together,
         }
@@ -156,6 +159,11 @@ impl Run<'_> {
         self.global.bytes(region.start, region.size)
     }
 
+    /// A word in the user's terms.
+    pub fn describe(&self, location: Location) -> String {
+        location.describe(&self.program)
+    }
+
     /// For each instruction of the module, in an order of the simulator's own, whether it ran.
     pub fn coverage(&self) -> &[bool] {
         &self.reached
@@ -186,8 +194,6 @@ impl fmt::Display for Run<'_> {
     }
 }
 
-/// The first attempt to prove a hang comes after so many instructions; each later one after twice
-/// as many.
 const FIRST_PROOF: u64 = 2_000;
 
 /// Runs `kernel`, which is one of the functions of `module`.
@@ -224,7 +230,7 @@ fn drive<'a>(
     recorder: &mut Recorder<'a>,
     options: Options,
 ) -> Result<Ending, Box<machine::Halt>> {
-    let mut next_proof = FIRST_PROOF;
+    let mut next_proof = options.first_proof;
     while !machine.blocks.is_empty() {
         if machine.is_stuck() {
             return Ok(Ending::Hang(Witness::new(program, machine, recorder, None)));

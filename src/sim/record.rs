@@ -7,7 +7,7 @@ use super::Lanes;
 use super::flow::{Path, Wait};
 use super::machine::Warp;
 use super::program::{Pc, Program};
-use crate::ir::{ConvergenceBarrier, Function, InstrIndex, Space};
+use crate::ir::{ConvergenceBarrier, Function, InstrIndex, Instruction, Space};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct WarpId {
@@ -64,8 +64,26 @@ pub struct Step<'a> {
     pub paths: Vec<(Lanes, Wait, &'a Function, InstrIndex)>,
     /// The convergence barriers that have members.
     pub barriers: Vec<(ConvergenceBarrier, Lanes)>,
-    /// The words of shared and global memory that changed: by which lane, where, and to what.
-    pub writes: Vec<(usize, String, Option<u32>)>,
+    /// The calls that the lanes were inside, innermost first.
+    pub calls: Vec<&'a Instruction>,
+    /// What each lane found in shared or global memory; of a wide access, the first word.
+    pub reads: Vec<Touch>,
+    /// The words of shared and global memory that changed.
+    pub writes: Vec<Touch>,
+}
+
+impl<'a> Step<'a> {
+    pub fn instruction(&self) -> &'a Instruction {
+        &self.function.instructions[self.instruction.0 as usize]
+    }
+}
+
+/// One lane's access to a word.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Touch {
+    pub lane: usize,
+    pub location: Location,
+    pub value: Option<u32>,
 }
 
 /// A word that is read again and again.
@@ -97,7 +115,10 @@ pub struct Recorder<'a> {
     /// Present only while a hang is being proved.
     pub cycle: Option<Cycle>,
     traced_steps: usize,
-    writes: Vec<(usize, String, Option<u32>)>,
+    /// Of the step that is being traced.
+    calls: Vec<Pc>,
+    reads: Vec<Touch>,
+    writes: Vec<Touch>,
 }
 
 /// Bounds the notes on large launches.
@@ -109,7 +130,7 @@ impl Location {
         Location { address: (self.address & !3) + 4 * step as u64, ..self }
     }
 
-    pub fn describe(self, program: &Program) -> String {
+    pub(super) fn describe(self, program: &Program) -> String {
         match self.space {
             Space::Shared => format!("byte {} of shared memory", self.address),
             Space::Local => format!("byte {} of local memory", self.address),
@@ -141,6 +162,8 @@ impl<'a> Recorder<'a> {
         if let Some(cycle) = &mut self.cycle {
             *cycle.executed.entry((warp.id, pc)).or_default() |=
                 warp.flow.running().map_or(lanes, |path| path.lanes);
+        } else if self.steps.len() < self.traced_steps {
+            self.calls = warp.flow.call_sites(warp.flow.running().map_or(lanes, |path| path.lanes).first());
         }
     }
 
@@ -159,7 +182,6 @@ impl<'a> Recorder<'a> {
             .map(|path| (path.lanes, path.wait, place(path.pc).0, place(path.pc).1))
             .collect();
         let barriers = warp.flow.barriers.clone();
-        let writes = std::mem::take(&mut self.writes);
         self.steps.push(Step {
             warp: warp.id,
             function,
@@ -168,16 +190,18 @@ impl<'a> Recorder<'a> {
             executed,
             paths,
             barriers,
-            writes,
+            calls: self.calls.iter().filter_map(|&pc| program.code[pc as usize].instruction).collect(),
+            reads: std::mem::take(&mut self.reads),
+            writes: std::mem::take(&mut self.writes),
         });
     }
 
     #[inline]
-    pub fn changed(&mut self, program: &Program, location: Location, lane: usize, word: Option<u32>) {
+    pub fn changed(&mut self, location: Location, lane: usize, value: Option<u32>) {
         if let Some(cycle) = &mut self.cycle {
             cycle.changes_memory = true;
         } else if self.steps.len() < self.traced_steps {
-            self.writes.push((lane, location.describe(program), word));
+            self.writes.push(Touch { lane, location, value });
         }
     }
 
@@ -185,6 +209,8 @@ impl<'a> Recorder<'a> {
         if let Some(cycle) = &mut self.cycle {
             let lanes = site.lanes;
             cycle.polls.entry((site.warp, location)).or_insert(Poll { site, seen, held }).site.lanes |= lanes;
+        } else {
+            self.reads.push(Touch { lane: site.lanes.first(), location, value: seen });
         }
     }
 

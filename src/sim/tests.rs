@@ -53,7 +53,10 @@ fn the_token_stack_parks_a_winner_until_the_losers_leave() {
     assert!(witness.words[0].is_held);
     let name = &module.functions[0].name;
     assert!(run.reached(name, InstrIndex(7)) && !run.reached(name, InstrIndex(8)));
-    assert_eq!(run.steps[4].writes, [(0, "byte 0 of variable 0".to_owned(), Some(1))]);
+    let told = |touch: &Touch| (touch.lane, run.describe(touch.location), touch.value);
+    let word = "byte 0 of variable 0".to_owned();
+    assert_eq!(Vec::from_iter(run.steps[4].writes.iter().map(told)), [(0, word.clone(), Some(1))]);
+    assert_eq!(told(&run.steps[4].reads[31]), (31, word, Some(1)));
     let stack: Vec<_> = run.steps[7].paths.iter().map(|path| (path.0, path.1)).collect();
     assert_eq!(
         stack,

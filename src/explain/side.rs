@@ -1,0 +1,266 @@
+//! The account of one kernel on one target: the analysis, a run, and what each says of the other.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::account::{Listing, Reason, Side, Verdict};
+use super::chain::Hang;
+use super::compare::Mechanism;
+use super::graph::Graph;
+use super::listing::Quotes;
+use super::names::Names;
+use super::narrate::Narrator;
+use super::waits::Watched;
+use super::{outcomes, replay, waits};
+use crate::analysis::Kernel;
+use crate::check::Reported;
+use crate::confirm::{Example, Subject};
+use crate::ir::{Op, WARP_SIZE};
+use crate::rules::{Effect, Label, Role, Rule, Severity};
+use crate::sim::{self, Ending, Group, Run, State, Step};
+
+/// Enough for a delay loop of a millisecond in a few warps.
+const TRACED_STEPS: usize = 250_000;
+
+const FRAGILE: &str = "the source does not promise this, and another compiler or target may lose it: ";
+
+/// What is known of one build before it runs.
+pub struct Build<'a> {
+    pub input: &'a Path,
+    pub subject: &'a Subject,
+    pub kernel: &'a Kernel<'a>,
+    /// Gravest first, notes included.
+    pub findings: Vec<&'a Reported>,
+    /// Some code of the input was not understood.
+    pub is_partial: bool,
+}
+
+impl<'a> Build<'a> {
+    pub fn run(&self, example: &Example) -> Result<Run<'a>, String> {
+        let setup = self.subject.set_up(&example.launch).map_err(|error| error.0)?;
+        let mut options =
+            sim::Options { branch_order: example.order, traced_steps: TRACED_STEPS, ..Default::default() };
+        loop {
+            let run =
+                sim::run(self.subject.module(), self.subject.kernel(), example.launch.shape, &setup, options);
+            if !is_ahead_of_its_steps(&run) || run.instructions >= TRACED_STEPS as u64 {
+                return Ok(run);
+            }
+            options.first_proof = (4 * run.instructions).min(TRACED_STEPS as u64);
+        }
+    }
+
+    /// Whether any lane of the run had to wait for a lock or a flag.
+    pub fn has_losers(&self, run: &Run) -> bool {
+        let graph = Graph::new(&self.kernel.flow.cfg, &run.steps);
+        let outcomes = outcomes::judge(run, &graph, &waits::find(self.kernel, &graph), &BTreeSet::new());
+        outcomes.steps.iter().any(|outcome| !outcome.losers.is_empty())
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = &'a Reported> {
+        self.findings.iter().copied().filter(|found| found.finding.severity > Severity::Note)
+    }
+
+    pub fn side(&self, example: &Example, run: &Run<'a>) -> (Side, Vec<Mechanism>) {
+        let graph = Graph::new(&self.kernel.flow.cfg, &run.steps);
+        let waits = waits::find(self.kernel, &graph);
+        let labels =
+            self.faults().filter(|found| !found.is_in_assembly).flat_map(|found| &found.finding.labels);
+        let quotes = Quotes::new(&graph, labels.flat_map(|label| &label.source), self.input);
+        let mut listing = self.listing(&graph, &quotes, &waits);
+        let hoisted = |role: Role| -> BTreeSet<usize> {
+            let polls = self.faults().filter(|found| found.finding.rule == Rule::HoistedPoll);
+            let rows = polls.flat_map(|found| &found.finding.labels).filter(|label| label.role == role);
+            let rows = rows.filter_map(|label| row_of(&graph, label));
+            rows.filter(|row| waits.iter().all(|wait| !wait.body.contains(row))).collect()
+        };
+        let (shape, outcomes) =
+            (example.launch.shape, outcomes::judge(run, &graph, &waits, &hoisted(Role::Wait)));
+        let names = &Names::new(self.subject, shape);
+        let narrator = Narrator {
+            board: replay::board(run, shape, &outcomes, |word| names.word(word)),
+            graph: &graph,
+            listing: &listing,
+            waits: &waits,
+            names,
+            endless: &hoisted(Role::Spin),
+            changed: BTreeSet::new(),
+        };
+        let (trace, board) = replay::replay(narrator, &quotes, run, &outcomes, ending(run));
+        let chain = match &run.ending {
+            Ending::Hang(witness) => {
+                Hang { run, witness, board: &board, graph: &graph, listing: &listing, names }.chain()
+            }
+            _ => None,
+        };
+        let told = trace
+            .frames
+            .iter()
+            .filter(|frame| frame.weight == super::Weight::Major)
+            .filter_map(|frame| frame.row);
+        let stuck = chain.iter().flat_map(|chain| &chain.links).filter_map(|link| link.row);
+        told.chain(stuck).for_each(|row| listing.lines[row].matters = true);
+        listing.widen_excerpt(&graph, &waits);
+        let mechanisms = waits.iter().filter_map(|wait| Mechanism::of(wait, &quotes)).collect();
+        listing.source = quotes.lines;
+        let (verdict, headline) = self.verdict(run);
+        let side = Side {
+            target: self.subject.target().map_or("an unknown target".to_owned(), |target| target.to_string()),
+            verdict,
+            headline: headline.to_owned(),
+            launch: shape.to_string(),
+            options: options(example),
+            reasons: self.reasons(verdict, &graph, &listing, &waits),
+            remarks: self.remarks(example, run, trace.frames.len()),
+            listing,
+            trace,
+            chain,
+        };
+        (side, mechanisms)
+    }
+
+    /// The findings have the first word on an instruction's part, and the waits have the rest.
+    fn listing(&self, graph: &Graph, quotes: &Quotes, waits: &[Watched]) -> Listing {
+        let (mut listing, cfg) = (Listing::new(graph, quotes), &self.kernel.flow.cfg);
+        for label in self.faults().flat_map(|found| &found.finding.labels) {
+            let Some(row) = row_of(graph, label) else { continue };
+            // A finding names where a token resumes, and a run the instruction that waits for it.
+            let pops = |&pop: &usize| {
+                label.role == Role::Reconverge && matches!(graph.rows[pop].main().op, Op::PopToken(_))
+            };
+            match row.checked_sub(1).filter(pops) {
+                Some(pop) => listing.note(pop, label.role, &label.message, Vec::new()),
+                None => listing.note(row, label.role, &label.message, quotes.of(&label.source)),
+            }
+        }
+        for &(role, site, text) in waits.iter().flat_map(|wait| &wait.roles) {
+            if let Some(row) = graph.row_of(cfg.instruction(site)) {
+                listing.note(row, role, text, quotes.of(&cfg.source(site)));
+            }
+        }
+        listing
+    }
+
+    fn verdict(&self, run: &Run) -> (Verdict, &'static str) {
+        match (&run.ending, self.faults().next().map(|found| found.finding.effect)) {
+            (Ending::Hang(_), Some(_)) => (Verdict::Deadlock, "deadlocks"),
+            (Ending::Hang(_), None) => (Verdict::Deadlock, "deadlocks with this launch"),
+            (Ending::Finished, Some(Effect::Hang)) => {
+                (Verdict::Faulty, "can deadlock, though this run finishes")
+            }
+            (Ending::Finished, Some(Effect::WrongResult)) => {
+                (Verdict::Faulty, "finishes, but its result can be wrong")
+            }
+            (Ending::Finished, None) if self.is_partial => {
+                (Verdict::Undecided, "finishes, but was checked only in part")
+            }
+            (Ending::Finished, None) => (Verdict::Sound, "finishes"),
+            (_, Some(_)) => (Verdict::Faulty, "has a fault, which the simulator could not show"),
+            (_, None) => (Verdict::Undecided, "could not be run to its end"),
+        }
+    }
+
+    fn reasons(&self, verdict: Verdict, graph: &Graph, listing: &Listing, waits: &[Watched]) -> Vec<Reason> {
+        let plain = |text: &str| Reason { rule: None, text: text.to_owned(), fix: None };
+        let finding = |Reported { finding, .. }: &Reported| {
+            let (first, rest) =
+                finding.message.split_at(finding.message.chars().next().map_or(0, char::len_utf8));
+            let label = &finding.labels[0];
+            let lost = label.source.first().filter(|_| row_of(graph, label).is_none());
+            let lost = lost
+                .map_or(String::new(), |place| format!(" It was on line {}: {}.", place.line, label.message));
+            let text = format!("{}{rest}.{lost}", first.to_uppercase());
+            Reason { rule: Some(finding.rule), text, fix: Some(finding.help.clone()) }
+        };
+        let mut reasons: Vec<_> = match verdict {
+            Verdict::Sound => {
+                // Unrolled copies of a wait have one reason.
+                let mut lines = BTreeSet::new();
+                let distinct =
+                    waits.iter().filter(|wait| wait.source.is_empty() || lines.insert(&wait.source));
+                let sound = distinct.filter_map(|wait| wait.soundness(graph, |row| listing.place(row)));
+                let mut reasons: Vec<_> = sound.map(|text| plain(&text)).collect();
+                for note in self.findings.iter().map(|found| finding(found)) {
+                    match reasons.last_mut().filter(|_| note.rule == Some(Rule::FragileLock)) {
+                        // It says no more than the reason does, but that nothing promises it.
+                        Some(last) => last.fix = note.fix.map(|fix| format!("{FRAGILE}{fix}")),
+                        None => reasons.push(note),
+                    }
+                }
+                reasons
+            }
+            _ => self.faults().map(finding).collect(),
+        };
+        let fallback = match verdict {
+            Verdict::Sound if waits.is_empty() => {
+                "No loop of it waits for another thread, and no rule reports its syncs."
+            }
+            Verdict::Deadlock => {
+                "No rule reports this hang. It may come from the launch: a lock or a flag may need another first value, \
+                 or the kernel another shape."
+            }
+            _ => "No rule reports it.",
+        };
+        reasons.extend(reasons.is_empty().then(|| plain(fallback)));
+        reasons
+    }
+
+    fn remarks(&self, example: &Example, run: &Run, frames: usize) -> Vec<String> {
+        let shape = example.launch.shape;
+        let warps = shape.grid.count().saturating_mul(shape.block.count().div_ceil(WARP_SIZE as u64));
+        let remarks = [
+            example.order.map(|_| {
+                "This run takes another side of a branch first than the target's cards are known to. \
+                 Nothing promises their order."
+                    .to_owned()
+            }),
+            (warps > replay::MAX_WARPS as u64)
+                .then(|| format!("Of {warps} warps, {} are shown.", replay::MAX_WARPS)),
+            ((run.steps.len() as u64) < run.instructions)
+                .then(|| format!("Only the first {TRACED_STEPS} of {} steps were traced.", run.instructions)),
+            (frames > 2 * replay::MAX_FRAMES)
+                .then(|| "The later steps are left out, up to the last.".to_owned()),
+            (frames > replay::MAX_FRAMES)
+                .then(|| format!("After {} steps, only events are shown.", replay::MAX_FRAMES)),
+        ];
+        remarks.into_iter().flatten().collect()
+    }
+}
+
+/// A proof sees past a delay, so it can find lanes spinning where no step has shown them go round yet.
+fn is_ahead_of_its_steps(run: &Run) -> bool {
+    let Ending::Hang(witness) = &run.ending else { return false };
+    let spinners = witness.groups.iter().filter(|group| matches!(group.state, State::Spinning { .. }));
+    spinners.take(replay::MAX_WARPS).any(|Group { place, .. }| {
+        let is_there = |step: &&Step| {
+            (step.warp, &step.function.name, step.instruction().address)
+                == (place.warp, &place.function, place.address)
+        };
+        run.steps[run.steps.len() / 2..].iter().filter(is_there).nth(2).is_none()
+    })
+}
+
+/// None for a label from another build, as that of a deleted wait is.
+fn row_of(graph: &Graph, label: &Label) -> Option<usize> {
+    graph.find(&label.function, label.address).filter(|&row| graph.rows[row].head().text == label.instruction)
+}
+
+fn ending(run: &Run) -> String {
+    match &run.ending {
+        Ending::Hang(witness) if witness.spins => "deadlock: the same state comes back for ever".to_owned(),
+        Ending::Hang(_) => "deadlock: no lane can run".to_owned(),
+        Ending::Finished => "every thread has finished".to_owned(),
+        Ending::Fault(incident) | Ending::Unsupported(incident) => {
+            format!("at {:04x}, the kernel {run}", incident.place.address)
+        }
+        Ending::OutOfBudget => format!("the kernel {run}"),
+    }
+}
+
+/// As a shell takes them.
+fn options(example: &Example) -> String {
+    let order = example.order.as_ref().and_then(clap::ValueEnum::to_possible_value);
+    let order = order.iter().flat_map(|order| ["--branch-order".to_owned(), order.get_name().to_owned()]);
+    let words: Vec<_> = example.launch.to_options().into_iter().chain(order).collect();
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+}

@@ -1,0 +1,199 @@
+// One target: its lanes, code and state at a position in the run. Position n is after n frames.
+
+const VERDICT_SIGNS = { sound: "✓", undecided: "?", faulty: "!", deadlock: "✗" };
+const SHOWN_WORDS = 8;
+
+const pane = (name, title, body) => element("section", `pane ${name}`, element("h3", "", title), body);
+
+class Side {
+  constructor(side) {
+    Object.assign(this, side);
+    this.position = 0;
+    this.last = side.trace.frames.length;
+    this.marks = { now: marker("now"), linked: marker("linked"), occupied: marker("occupied") };
+    this.timeline = new Timeline(side.trace, (position) => this.show(position));
+    this.counter = element("span", "counter");
+    this.caption = element("p", "caption");
+    this.caption.setAttribute("aria-live", "polite");
+    this.paths = element("div", "scroll");
+    this.words = element("div", "scroll");
+    this.ring = this.drawChain();
+    const { source } = side.listing;
+    this.node = element("article", `side ${side.verdict}`,
+      element("h2", "", element("span", "verdict", `${VERDICT_SIGNS[side.verdict]} ${side.target} ${side.headline}`),
+        element("span", "launch", side.launch), this.counter),
+      this.drawBoard(), this.caption, this.ring,
+      element("div", `panes${source.length ? "" : " no-source"}`,
+        source.length > 0 && pane("source", source[0].file, this.drawSource()),
+        pane("code", "Machine code", this.drawCode()),
+        pane("graph", "Control flow", this.drawFlow()),
+        element("div", "state",
+          pane("words", "Locks and flags", this.words),
+          pane("paths", side.trace.has_stack ? "Reconvergence stack" : "Paths and convergence barriers", this.paths))),
+      this.timeline.node);
+  }
+
+  drawBoard() {
+    const { start, warps } = this.trace;
+    this.cells = start.map((warp) => [...warp.lanes].map(() => element("span")));
+    this.warpNames = warps.map((name) => element("span", "name", name));
+    const numbers = Array.from({ length: 32 }, (_, lane) => element("span", "number", lane));
+    const rows = this.cells.map((cells, warp) => element("div", "warp", this.warpNames[warp], cells));
+    const board = element("div", "board", element("div", "warp", element("span", "name", "lane"), numbers), rows);
+    board.style.setProperty("--warps", warps.length);
+    return board;
+  }
+
+  drawSource() {
+    const { source, lines } = this.listing, noted = new Set(lines.flatMap((line) => (line.notes.length ? line.source : [])));
+    const parts = [];
+    this.quotes = source.map(({ file, line, text }, index) => {
+      const before = source[index - 1];
+      if (before && (before.file !== file || before.line + 1 !== line)) parts.push(element("div", "gap", before.file === file ? "⋮" : file));
+      const node = element("div", `quote${noted.has(index) ? " noted" : ""}`, element("span", "number", line), element("span", "", text));
+      node.addEventListener("click", () => this.link(lines.flatMap((it, row) => (it.source.includes(index) ? [row] : [])), index));
+      parts.push(node);
+      return node;
+    });
+    return (this.sourcePane = element("div", "scroll", parts));
+  }
+
+  drawCode() {
+    const { lines, blocks } = this.listing, parts = [];
+    this.blockOf = blocks.flatMap(({ start, end }, block) => Array(end - start).fill(block));
+    this.rows = lines.map((line, row) => {
+      if (row > 0 && line.function !== lines[row - 1].function) parts.push(element("div", "gap", line.function));
+      const classes = ["row", line.matters && "matters", line.difference && "different", blocks[this.blockOf[row]].start === row && "leader"];
+      const node = element("div", classes.filter(Boolean).join(" "),
+        element("span", "number", hex(line.address)), element("span", "text", line.text), element("span", "gloss", line.gloss),
+        line.notes.map((note) => element("span", "note", element("b", "", note.role), note.text)),
+        line.difference && element("span", "note difference", element("b", "", "★ the difference"), line.difference));
+      node.addEventListener("click", () => this.link([row]));
+      parts.push(node);
+      return node;
+    });
+    return (this.codePane = element("div", "scroll", parts));
+  }
+
+  drawFlow() {
+    const { nodes, picture } = drawGraph(this.listing);
+    this.blocks = nodes;
+    this.listing.blocks.forEach(({ start, end }, block) =>
+      nodes[block].addEventListener("click", () => this.link(Array.from({ length: end - start }, (_, index) => start + index))));
+    return (this.graphPane = element("div", "scroll", picture));
+  }
+
+  drawChain() {
+    if (!this.chain) return null;
+    const { links, dead_end: deadEnd } = this.chain;
+    const parts = links.flatMap(({ who, state, row, wants }, index) => {
+      const party = element("button", "party", element("b", "", who), state + (row === null ? "" : ` at ${hex(this.listing.lines[row].address)}`));
+      party.addEventListener("click", () => row !== null && this.link([row]));
+      return [party, element("span", index + 1 === links.length && !deadEnd ? "wants back" : "wants", element("span", "", wants))];
+    });
+    return element("div", `chain${deadEnd ? "" : " cycle"}`, parts, deadEnd && element("span", "party dead-end", `✗ ${deadEnd}`));
+  }
+
+  /** Outlines some rows with their source lines and blocks. */
+  link(rows, quote) {
+    const quotes = quote === undefined ? rows.flatMap((row) => this.listing.lines[row].source) : [quote];
+    this.marks.linked([...rows.flatMap((row) => [this.rows[row], this.blocks[this.blockOf[row]]]), ...quotes.map((it) => this.quotes[it])]);
+    this.scrollTo(rows.find((row) => this.listing.lines[row].notes.length) ?? rows[0], quotes[0]);
+  }
+
+  scrollTo(row, quote) {
+    reveal(this.codePane, this.rows[row]);
+    reveal(this.graphPane, this.blocks[this.blockOf[row]]);
+    if (this.quotes) reveal(this.sourcePane, this.quotes[quote]);
+  }
+
+  /** Frames hold only what changed. Words come in the order of their last change. */
+  stateAt(position) {
+    const warps = [...this.trace.start], words = new Map(this.trace.words.map((word) => [word.word, word]).reverse());
+    for (const frame of this.trace.frames.slice(0, position)) {
+      for (const warp of frame.warps) warps[warp.warp] = warp;
+      for (const word of frame.words) words.delete(word.word), words.set(word.word, word);
+    }
+    return { warps, words: [...words.values()] };
+  }
+
+  /** The nearest position in a direction at which something happens. */
+  nextEvent(direction) {
+    let position = this.position + direction;
+    while (this.trace.frames[position - 1]?.weight === "routine") position += direction;
+    return position;
+  }
+
+  show(wanted) {
+    const position = (this.position = Math.max(0, Math.min(this.last, wanted)));
+    const frame = this.trace.frames[position - 1], { warps, words } = this.stateAt(position), isOver = position === this.last;
+    const mover = frame && !isOver ? frame.warp : null;
+    warps.forEach(({ lanes }, warp) => this.cells[warp].forEach((cell, lane) => {
+      paintLane(cell, lanes[lane]).title = `lane ${lane}: ${meaningOf(stateOf(lanes[lane]))}${holdsLock(lanes[lane]) ? ", holding a lock" : ""}`;
+    }));
+    this.counter.textContent = `step ${position} of ${this.last}`;
+    this.caption.className = `caption ${frame?.weight ?? "routine"}${isOver ? " over" : ""}`;
+    const who = mover !== null && warps.length > 1 ? `${this.trace.warps[mover]}: ` : "";
+    this.caption.textContent = frame ? who + frame.text : "The kernel starts. Press Play, or → for one instruction.";
+    if (this.ring) this.ring.hidden = !isOver;
+    this.showWords(words);
+    this.showPaths(warps, mover);
+    this.showPlaces(warps);
+    this.timeline.show(position);
+    // At the end of a hang, the eye goes to where the first lanes are stuck.
+    const row = frame?.row ?? (isOver ? this.chain?.links[0].row : null) ?? null;
+    const quote = frame?.line ?? this.listing.lines[row]?.source[0];
+    this.marks.now([this.rows[row], this.blocks[this.blockOf[row]], this.quotes?.[quote], this.warpNames[mover]]);
+    this.marks.linked([]);
+    const different = this.listing.lines.findIndex((line) => line.difference);
+    const focus = (isOver || !frame) && different >= 0 ? different : row ?? (frame ? null : 0);
+    this.scrollTo(focus, quote ?? this.listing.lines[focus]?.source[0]);
+    if (isOver && different < 0 && this.chain) this.centreOn(this.chain.links.map((link) => this.rows[link.row]).filter(Boolean));
+  }
+
+  /** Brings all of `nodes` into the listing's view, if they fit. */
+  centreOn(nodes) {
+    const boxes = nodes.map((node) => node.getBoundingClientRect()), outer = this.codePane.getBoundingClientRect();
+    const top = Math.min(...boxes.map((box) => box.top)), bottom = Math.max(...boxes.map((box) => box.bottom));
+    if (boxes.length && bottom - top <= outer.height) this.codePane.scrollTop += (top + bottom - outer.top - outer.bottom) / 2;
+  }
+
+  showWords(words) {
+    const shown = words.slice(-SHOWN_WORDS).sort((a, b) => a.word - b.word).map(({ name, value, holders }) =>
+      element("div", `word${holders ? " held" : ""}`, element("code", "", `${name} = ${value ?? "?"}`), holders && `held by ${holders}`));
+    const rest = words.length > SHOWN_WORDS ? `and ${words.length - SHOWN_WORDS} more` : words.length === 0 && "No wait reads a word.";
+    this.words.replaceChildren(...shown, element("div", "quiet", rest));
+  }
+
+  showPaths(warps, mover) {
+    const address = (row) => (this.listing.lines[row] ? hex(this.listing.lines[row].address) : "");
+    const live = warps.filter((warp) => warp.paths.length).sort((a, b) => (b.warp === mover) - (a.warp === mover));
+    this.paths.replaceChildren(...live.flatMap(({ warp, paths, barriers }) => [
+      element("div", "quiet", warps.length > 1 && this.trace.warps[warp]),
+      ...paths.map(({ lanes, state, row }) => element("div", "path", element("b", "", lanes), element("span", "", state), element("code", "", address(row)))),
+      ...barriers.map((members) => element("div", "path members", members)),
+    ]), element("div", "quiet", live.length === 0 && "No lane is left."));
+  }
+
+  /** Tags the instruction that each path is at. */
+  showPlaces(warps) {
+    const tags = new Map();
+    for (const { warp, paths } of warps) {
+      for (const { lanes, row } of paths.filter((path) => path.lanes && this.rows[path.row])) {
+        tags.set(row, [...(tags.get(row) ?? []), warps.length > 1 ? `${this.trace.warps[warp]} ${lanes}` : lanes]);
+      }
+    }
+    for (const [row, names] of tags) this.rows[row].dataset.lanes = `◂ ${names[0]}${names.length > 1 ? ` +${names.length - 1}` : ""}`;
+    this.marks.occupied([...tags.keys()].flatMap((row) => [this.rows[row], this.blocks[this.blockOf[row]]]));
+  }
+
+  drawReasons() {
+    const fixes = [...new Set(this.reasons.map((reason) => reason.fix).filter(Boolean))], isSound = this.verdict === "sound";
+    const sentence = (text) => element("p", "", prose(`${text[0].toUpperCase()}${text.slice(1)}.`));
+    return element("section", "",
+      element("h2", "", isSound ? `Why it is sound on ${this.target}` : `Why, on ${this.target}`),
+      this.reasons.map(({ text, rule }) => element("p", "", prose(text), rule && element("code", "rule", rule))),
+      fixes.length > 0 && element("h2", "", isSound ? "To keep it so" : "The fix"), fixes.map(sentence),
+      element("p", "quiet", "Simulated with ", element("code", "", this.options), ". ", this.remarks.join(" ")));
+  }
+}
