@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::account::{Chain, Link, Listing};
 use super::board::{Board, Word};
 use super::graph::Graph;
-use super::names::Names;
+use super::names::{self, Names};
 use crate::rules::Role;
 use crate::sim::{Group, Lanes, Run, State, WarpId, Witness};
 
@@ -99,13 +99,13 @@ impl Hang<'_> {
         match *state {
             State::Spinning { on: Some(ref word) } => self.word_need(place.warp, word),
             State::Spinning { on: None } => {
-                Need { wants: "reads nothing".to_owned(), from: Err(self.unseen_write()) }
+                Need { wants: "reading nothing".to_owned(), from: Err(self.unseen_write()) }
             }
-            State::Starved { by } => in_warp("waits for a turn, which is never given by", by),
-            State::Reconverging { waits_for } => in_warp("waits to reconverge with", waits_for),
-            State::WarpSync { waits_for } => in_warp("waits at the sync for", waits_for),
+            State::Starved { by } => in_warp("waiting for a turn, which is never given by", by),
+            State::Reconverging { waits_for } => in_warp("waiting to reconverge with", waits_for),
+            State::WarpSync { waits_for } => in_warp("waiting at the sync for", waits_for),
             State::Barrier { waits_for, .. } if !waits_for.is_empty() => {
-                in_warp("waits at the barrier for", waits_for)
+                in_warp("waiting at the barrier for", waits_for)
             }
             State::Barrier { id, arrived_warps, expected_warps, .. } => {
                 let is_absent = |other: &Group| {
@@ -122,7 +122,7 @@ impl Hang<'_> {
                     "The barrier needs {expected_warps} warps and has {arrived_warps}, and no other is left."
                 );
                 Need {
-                    wants: "waits at the barrier for".to_owned(),
+                    wants: "waiting at the barrier for".to_owned(),
                     from: absent.map(|other| (other, groups[other].place.lanes)).ok_or(why),
                 }
             }
@@ -140,13 +140,15 @@ impl Hang<'_> {
         if let Some((stale, value)) = polled.and_then(|word| Some((word.stale_value?, word.value))) {
             let why =
                 format!("It is {} by now, but the cache keeps answering {}.", value as i32, stale as i32);
-            return Need { wants: format!("waits for {name} to change"), from: Err(why) };
+            return Need { wants: format!("waiting for {name} to change"), from: Err(why) };
         }
         if let Some((&holder, &lanes)) = word.and_then(|word| word.holders.first_key_value()) {
             return match self.party(holder, lanes) {
-                Some(party) => Need { wants: format!("waits for the lock {name}, held by"), from: Ok(party) },
+                Some(party) => {
+                    Need { wants: format!("waiting for {}, held by", names::lock(&name)), from: Ok(party) }
+                }
                 None => Need {
-                    wants: format!("waits for the lock {name}"),
+                    wants: format!("waiting for {}", names::lock(&name)),
                     from: Err(format!(
                         "Its holder, {}, has exited without releasing it.",
                         self.names.lanes(holder, lanes)
@@ -155,7 +157,7 @@ impl Hang<'_> {
             };
         }
         match self.writer(warp) {
-            Some(party) => Need { wants: format!("waits for a write to {name} by"), from: Ok(party) },
+            Some(party) => Need { wants: format!("waiting for a write to {name} by"), from: Ok(party) },
             None => {
                 let value = polled.map_or(String::new(), |word| format!("It stays {}. ", word.value as i32));
                 let why = match self.witness.unstarted_blocks {
@@ -164,7 +166,7 @@ impl Hang<'_> {
                         "No running thread changes it, and {count} more blocks cannot start until these end."
                     ),
                 };
-                Need { wants: format!("waits for {name} to change"), from: Err(value + &why) }
+                Need { wants: format!("waiting for {name} to change"), from: Err(value + &why) }
             }
         }
     }

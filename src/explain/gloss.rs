@@ -51,9 +51,9 @@ fn action(op: &Op, function: &Function) -> String {
             format!("atomically {}{old}", update(*op, &word(access), &value(operand), &value(compare)))
         }
         Op::Fence { scope, .. } => {
-            format!("fence: let {} see earlier accesses before later ones", viewers(*scope))
+            format!("fence: keep accesses in order for {}", viewers(*scope))
         }
-        Op::InvalidateCache => "drop the L1 cache, so that later reads are fresh".to_owned(),
+        Op::InvalidateCache => "drop the L1 cache, for fresh reads".to_owned(),
         Op::Mbarrier { op: MbarrierOp::Init { .. }, .. } => "set up an mbarrier".to_owned(),
         Op::Mbarrier { op: MbarrierOp::Arrive { .. }, .. } => "arrive at an mbarrier".to_owned(),
         Op::Mbarrier { op: MbarrierOp::Test { .. }, .. } => {
@@ -87,14 +87,14 @@ fn action(op: &Op, function: &Function) -> String {
         Op::Exit => "end the thread".to_owned(),
         Op::Trap => "stop the kernel with an error".to_owned(),
         Op::PushToken { kind, resume } => {
-            format!("note on the stack that lanes which {} are to meet at {}", token_verb(*kind), at(resume))
+            format!("push a token: lanes that {} will meet at {}", token_verb(*kind), at(resume))
         }
         Op::PopToken(kind) => {
-            format!("wait for the other lanes to {}, then go on together", token_end(*kind))
+            format!("wait until the other lanes {} too", token_end(*kind))
         }
-        Op::ConvergenceSetup(barrier) => format!("note in B{} that these lanes are to meet again", barrier.0),
+        Op::ConvergenceSetup(barrier) => format!("note in B{}: these lanes will meet again", barrier.0),
         Op::ConvergenceWait(barrier) => {
-            format!("wait for the lanes of B{}, except those that have given way", barrier.0)
+            format!("wait for the lanes of B{}, unless they gave way", barrier.0)
         }
         Op::ConvergenceLeave(barrier) => {
             format!("leave B{}, so that it does not wait for this lane", barrier.0)
@@ -102,8 +102,8 @@ fn action(op: &Op, function: &Function) -> String {
         Op::ConvergenceSave { barrier, output: None, .. } => format!("clear B{}", barrier.0),
         Op::ConvergenceSave { barrier, .. } => format!("save B{} in a register", barrier.0),
         Op::ConvergenceRestore { barrier, .. } => format!("restore B{} from a register", barrier.0),
-        Op::Yield => "give way: let other lanes of the warp run".to_owned(),
-        Op::Sleep => "sleep, which lets other lanes of the warp run".to_owned(),
+        Op::Yield => "give way to other lanes of the warp".to_owned(),
+        Op::Sleep => "sleep, and so give way to other lanes".to_owned(),
     }
 }
 
@@ -200,7 +200,7 @@ fn computation(assignments: &[(Reg, Expr)]) -> String {
         _ => 0,
     };
     let Some((reg, expr)) = assignments.iter().min_by_key(|(reg, _)| is_side_effect(reg)) else {
-        return "do nothing that changes a register or memory".to_owned();
+        return "no effect on registers or memory".to_owned();
     };
     let results =
         assignments.iter().map(|it| it.0).filter(|other| is_side_effect(other) == is_side_effect(reg));
@@ -277,12 +277,13 @@ fn formula(expr: &Expr) -> Option<String> {
             (Prim::Mul, _) => infix("×", arguments),
             (Prim::And, _) => infix(if is_predicate(expr) { "and" } else { "&" }, arguments),
             (Prim::Or, _) => infix(if is_predicate(expr) { "or" } else { "|" }, arguments),
+            (Prim::Xor, [a, Expr::Const(u32::MAX)]) => Some(format!("~{}", inner(a)?)),
             (Prim::Xor, _) => infix("^", arguments),
             (Prim::Shl, _) => infix("<<", arguments),
             (Prim::Shr(_), _) => infix(">>", arguments),
             (Prim::Eq, _) => infix("=", arguments),
             (Prim::Less(_), _) => infix("<", arguments),
-            (Prim::Select, [test, a, b]) => {
+            (Prim::Select, [test, a, b]) if !is_predicate(a) && !is_predicate(b) => {
                 Some(format!("{} if {}, else {}", inner(a)?, formula(test)?, inner(b)?))
             }
             _ => None,

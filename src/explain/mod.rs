@@ -102,7 +102,7 @@ impl<'a> Explainer<'a> {
         let same = shared.take().and_then(|example| Some((build.run(&example).ok()?, example)));
         let (run, example) = same.map_or_else(|| self.telling_run(&build, target), Ok)?;
         let side = build.side(&example, &run);
-        *shared = Some(example);
+        *shared = Some(Example { order: self.order, ..example });
         Ok(side)
     }
 

@@ -62,6 +62,11 @@ impl Names {
     }
 }
 
+/// A word that is a lock, without saying so twice.
+pub fn lock(name: &str) -> String {
+    if name.starts_with("lock") { name.to_owned() } else { format!("the lock {name}") }
+}
+
 /// The text after the opening bracket of the kernel's parameters, unless several kernels have its name.
 fn declaration(subject: &Subject) -> Option<String> {
     let demangled = demangle(&subject.kernel().name);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::account::{Kind, LaneState, Listing, Weight, doing};
 use super::board::{Board, Warp};
 use super::graph::Graph;
-use super::names::Names;
+use super::names::{self, Names};
 use super::outcomes::Outcome;
 use super::waits::Watched;
 use crate::ir::{Op, Reconvergence};
@@ -160,9 +160,9 @@ impl Narrator<'_> {
         let locations: BTreeSet<_> = touches.iter().map(|touch| touch.location).collect();
         let name = locations.first().map_or("a word", |first| &self.board.words[first].name);
         match (locations.len(), plural) {
-            (..=1, "locks") => format!("the lock {name}"),
+            (..=1, "locks") => names::lock(name),
             (..=1, _) => name.to_owned(),
-            (count, _) => format!("{count} {plural}, from {name} on"),
+            (count, _) => format!("{count} {plural} (the first is {name})"),
         }
     }
 
@@ -170,10 +170,10 @@ impl Narrator<'_> {
     fn seen(&self, reads: &[Touch], again: &str) -> String {
         let Some(first) = reads.first() else { return "the word unchanged".to_owned() };
         let word = &self.board.words[&first.location];
+        let is_scattered = reads.iter().any(|read| read.location != first.location);
         match word.held_by(self.names) {
-            _ if reads.iter().any(|read| read.location != first.location) => {
-                format!("what is {again}in {}", self.words(reads, "words"))
-            }
+            Some(_) if is_scattered => format!("{} {again}held", self.words(reads, "locks")),
+            None if is_scattered => format!("what is {again}in {}", self.words(reads, "words")),
             Some(holders) => format!("{} {again}held by {holders}", word.name),
             None if first.value != word.value => {
                 format!(

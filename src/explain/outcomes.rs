@@ -60,6 +60,10 @@ pub fn judge(run: &Run, graph: &Graph, waits: &[Watched], lone_reads: &BTreeSet<
 }
 
 impl Outcomes {
+    pub fn has_losers(&self) -> bool {
+        self.steps.iter().any(|outcome| !outcome.losers.is_empty())
+    }
+
     /// A read fails if the lane makes it again without having left the loop or written such a word.
     /// Only what follows can tell, so this goes backwards.
     fn find_losers(&mut self, run: &Run, graph: &Graph, waits: &[Watched]) {

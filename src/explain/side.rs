@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::account::{Listing, Reason, Side, Verdict};
+use super::account::{Listing, Reason, Side, Verdict, Weight};
 use super::chain::Hang;
 use super::compare::Mechanism;
 use super::graph::Graph;
 use super::listing::Quotes;
 use super::names::Names;
 use super::narrate::Narrator;
+use super::outcomes::Outcomes;
 use super::waits::Watched;
 use super::{outcomes, replay, waits};
 use crate::analysis::Kernel;
@@ -17,11 +18,13 @@ use crate::check::Reported;
 use crate::confirm::{Example, Subject};
 use crate::ir::{Op, WARP_SIZE};
 use crate::rules::{Effect, Label, Role, Rule, Severity};
-use crate::sim::{self, Ending, Group, Run, State, Step};
+use crate::sim::{self, BranchOrder, Ending, Group, Run, State, Step};
 
 /// Enough for a delay loop of a millisecond in a few warps.
 const TRACED_STEPS: usize = 250_000;
 
+const UNFORESEEN: &str = "No finding describes this hang. It may come from the launch: a lock or a flag may need \
+                          another first value, or the kernel another shape.";
 const FRAGILE: &str = "the source does not promise this, and another compiler or target may lose it: ";
 
 /// What is known of one build before it runs.
@@ -53,8 +56,7 @@ impl<'a> Build<'a> {
     /// Whether any lane of the run had to wait for a lock or a flag.
     pub fn has_losers(&self, run: &Run) -> bool {
         let graph = Graph::new(&self.kernel.flow.cfg, &run.steps);
-        let outcomes = outcomes::judge(run, &graph, &waits::find(self.kernel, &graph), &BTreeSet::new());
-        outcomes.steps.iter().any(|outcome| !outcome.losers.is_empty())
+        outcomes::judge(run, &graph, &waits::find(self.kernel, &graph), &BTreeSet::new()).has_losers()
     }
 
     pub fn faults(&self) -> impl Iterator<Item = &'a Reported> {
@@ -93,25 +95,24 @@ impl<'a> Build<'a> {
             }
             _ => None,
         };
-        let told = trace
-            .frames
-            .iter()
-            .filter(|frame| frame.weight == super::Weight::Major)
-            .filter_map(|frame| frame.row);
+        let has_story = listing.lines.iter().any(|line| line.matters);
+        let least = if has_story { Weight::Major } else { Weight::Minor };
+        let told = trace.frames.iter().filter(|frame| frame.weight >= least).filter_map(|frame| frame.row);
         let stuck = chain.iter().flat_map(|chain| &chain.links).filter_map(|link| link.row);
         told.chain(stuck).for_each(|row| listing.lines[row].matters = true);
         listing.widen_excerpt(&graph, &waits);
         let mechanisms = waits.iter().filter_map(|wait| Mechanism::of(wait, &quotes)).collect();
         listing.source = quotes.lines;
-        let (verdict, headline) = self.verdict(run);
+        let is_foreseen = example.is_evidence && self.faults().next().is_some();
+        let (verdict, headline) = self.verdict(run, is_foreseen);
         let side = Side {
             target: self.subject.target().map_or("an unknown target".to_owned(), |target| target.to_string()),
             verdict,
             headline: headline.to_owned(),
             launch: shape.to_string(),
             options: options(example),
-            reasons: self.reasons(verdict, &graph, &listing, &waits),
-            remarks: self.remarks(example, run, trace.frames.len()),
+            reasons: self.reasons(verdict, is_foreseen, &graph, &listing, &waits),
+            remarks: self.remarks(example, run, trace.frames.len(), &outcomes),
             listing,
             trace,
             chain,
@@ -141,10 +142,10 @@ impl<'a> Build<'a> {
         listing
     }
 
-    fn verdict(&self, run: &Run) -> (Verdict, &'static str) {
+    fn verdict(&self, run: &Run, is_foreseen: bool) -> (Verdict, &'static str) {
         match (&run.ending, self.faults().next().map(|found| found.finding.effect)) {
-            (Ending::Hang(_), Some(_)) => (Verdict::Deadlock, "deadlocks"),
-            (Ending::Hang(_), None) => (Verdict::Deadlock, "deadlocks with this launch"),
+            (Ending::Hang(_), _) if is_foreseen => (Verdict::Deadlock, "deadlocks"),
+            (Ending::Hang(_), _) => (Verdict::Deadlock, "deadlocks with this launch"),
             (Ending::Finished, Some(Effect::Hang)) => {
                 (Verdict::Faulty, "can deadlock, though this run finishes")
             }
@@ -160,15 +161,31 @@ impl<'a> Build<'a> {
         }
     }
 
-    fn reasons(&self, verdict: Verdict, graph: &Graph, listing: &Listing, waits: &[Watched]) -> Vec<Reason> {
+    fn reasons(
+        &self,
+        verdict: Verdict,
+        is_foreseen: bool,
+        graph: &Graph,
+        listing: &Listing,
+        waits: &[Watched],
+    ) -> Vec<Reason> {
         let plain = |text: &str| Reason { rule: None, text: text.to_owned(), fix: None };
         let finding = |Reported { finding, .. }: &Reported| {
             let (first, rest) =
                 finding.message.split_at(finding.message.chars().next().map_or(0, char::len_utf8));
             let label = &finding.labels[0];
             let lost = label.source.first().filter(|_| row_of(graph, label).is_none());
-            let lost = lost
-                .map_or(String::new(), |place| format!(" It was on line {}: {}.", place.line, label.message));
+            let lost = listing.source.iter().find(|quote| Some(&quote.place) == lost).map_or(
+                String::new(),
+                |quote| {
+                    format!(
+                        " Nothing is left of line {}, `{}`: {}.",
+                        quote.place.line,
+                        quote.text.trim(),
+                        label.message
+                    )
+                },
+            );
             let text = format!("{}{rest}.{lost}", first.to_uppercase());
             Reason { rule: Some(finding.rule), text, fix: Some(finding.help.clone()) }
         };
@@ -189,15 +206,14 @@ impl<'a> Build<'a> {
                 }
                 reasons
             }
+            Verdict::Deadlock if !is_foreseen => {
+                [plain(UNFORESEEN)].into_iter().chain(self.faults().map(finding)).collect()
+            }
             _ => self.faults().map(finding).collect(),
         };
         let fallback = match verdict {
             Verdict::Sound if waits.is_empty() => {
                 "No loop of it waits for another thread, and no rule reports its syncs."
-            }
-            Verdict::Deadlock => {
-                "No rule reports this hang. It may come from the launch: a lock or a flag may need another first value, \
-                 or the kernel another shape."
             }
             _ => "No rule reports it.",
         };
@@ -205,15 +221,20 @@ impl<'a> Build<'a> {
         reasons
     }
 
-    fn remarks(&self, example: &Example, run: &Run, frames: usize) -> Vec<String> {
+    fn remarks(&self, example: &Example, run: &Run, frames: usize, outcomes: &Outcomes) -> Vec<String> {
         let shape = example.launch.shape;
         let warps = shape.grid.count().saturating_mul(shape.block.count().div_ceil(WARP_SIZE as u64));
+        let is_smooth =
+            matches!(run.ending, Ending::Finished) && !self.kernel.waits.is_empty() && !outcomes.has_losers();
         let remarks = [
-            example.order.map(|_| {
-                "This run takes another side of a branch first than the target's cards are known to. \
+            is_smooth.then(|| "No lane had to wait in this run.".to_owned()),
+            (run.branch_order != BranchOrder::native(self.subject.module(), self.subject.kernel())).then(
+                || {
+                    "This run takes another side of a branch first than the target's cards are known to. \
                  Nothing promises their order."
-                    .to_owned()
-            }),
+                        .to_owned()
+                },
+            ),
             (warps > replay::MAX_WARPS as u64)
                 .then(|| format!("Of {warps} warps, {} are shown.", replay::MAX_WARPS)),
             ((run.steps.len() as u64) < run.instructions)

@@ -1,7 +1,9 @@
 //! Tests of the built command. They are one program, so that they link and find toolkits once.
 
+mod browser;
 mod cache;
 mod confirm;
+mod explain;
 mod fixtures;
 mod gpu;
 mod graph;
@@ -9,6 +11,7 @@ mod header;
 mod inputs;
 mod limits;
 mod manual;
+mod page;
 mod project;
 mod referee;
 mod reports;
@@ -17,3 +20,4 @@ mod support;
 mod team;
 mod toolkit;
 mod trouble;
+mod tutorial;

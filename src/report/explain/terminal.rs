@@ -8,6 +8,7 @@ use crate::explain::{Account, Chain, LaneState, Line, Listing, Side, Trace, Verd
 use crate::ir::WARP_SIZE;
 use crate::report::{counted, name_of, printable};
 
+const MAX_OPTIONS: usize = 300;
 const MAX_EXCERPT: usize = 40;
 /// Narrower than this, what is told of a line goes below it.
 const SIDE_BY_SIDE: usize = 80;
@@ -38,7 +39,9 @@ pub fn render(accounts: &[Account], has_colour: bool, width: usize) -> String {
 }
 
 fn wrap(text: &str, width: usize) -> Vec<String> {
-    let options = textwrap::Options::new(width.max(16)).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let options = textwrap::Options::new(width.max(16))
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .word_separator(textwrap::WordSeparator::AsciiSpace);
     textwrap::wrap(&printable(text), options).into_iter().map(Into::into).collect()
 }
 
@@ -77,7 +80,8 @@ impl Page {
             Verdict::Deadlock => AnsiColor::Red,
         };
         self.title(&format!("{kernel} on {} {}", side.target, side.headline), colour(tint).bold());
-        self.paragraph("   ", &format!("simulated with {}: {}", side.launch, side.options), DIM);
+        let options = if side.options.len() <= MAX_OPTIONS { &side.options } else { "--html shows its data" };
+        self.paragraph("   ", &format!("simulated with {}: {options}", side.launch), DIM);
         side.remarks.iter().for_each(|remark| self.paragraph("   ", remark, DIM));
         self.code(&side.listing);
         self.timeline(&side.trace, &side.listing);
@@ -212,6 +216,9 @@ impl Page {
             .filter(|state| letters.contains([state.letter(false), state.letter(true)]));
         let mut legend: Vec<_> =
             used.map(|state| format!("{}\u{a0}{}", state.letter(false), state.meaning())).collect();
+        legend.extend(
+            letters.contains(LaneState::Exited.letter(true)).then(|| "X exited with a lock".to_owned()),
+        );
         legend.extend(letters.contains(char::is_uppercase).then(|| "a CAPITAL holds a lock".to_owned()));
         for line in wrap(&legend.join("   "), self.width - 2) {
             self.paragraph("  ", &line.replace('\u{a0}', " "), DIM);

@@ -31,6 +31,7 @@ class Side {
           pane("words", "Locks and flags", this.words),
           pane("paths", side.trace.has_stack ? "Reconvergence stack" : "Paths and convergence barriers", this.paths))),
       this.timeline.node);
+    new ResizeObserver(() => this.focus()).observe(this.node);
   }
 
   drawBoard() {
@@ -138,8 +139,15 @@ class Side {
     if (this.ring) this.ring.hidden = !isOver;
     this.showWords(words);
     this.showPaths(warps, mover);
-    this.showPlaces(warps);
+    this.showPlaces(warps, isOver);
     this.timeline.show(position);
+    this.focus();
+  }
+
+  /** Marks the current instruction, and scrolls to what matters most now. */
+  focus() {
+    const frame = this.trace.frames[this.position - 1], isOver = this.position === this.last;
+    const mover = frame && !isOver ? frame.warp : null;
     // At the end of a hang, the eye goes to where the first lanes are stuck.
     const row = frame?.row ?? (isOver ? this.chain?.links[0].row : null) ?? null;
     const quote = frame?.line ?? this.listing.lines[row]?.source[0];
@@ -148,7 +156,9 @@ class Side {
     const different = this.listing.lines.findIndex((line) => line.difference);
     const focus = (isOver || !frame) && different >= 0 ? different : row ?? (frame ? null : 0);
     this.scrollTo(focus, quote ?? this.listing.lines[focus]?.source[0]);
-    if (isOver && different < 0 && this.chain) this.centreOn(this.chain.links.map((link) => this.rows[link.row]).filter(Boolean));
+    if (!isOver || !this.chain) return;
+    const stuck = this.chain.links.map((link) => link.row), noted = this.listing.lines.flatMap((line, at) => (line.notes.length ? [at] : []));
+    for (const rows of [stuck, [...stuck, ...noted]]) this.centreOn([...rows, different].map((at) => this.rows[at]).filter(Boolean));
   }
 
   /** Brings all of `nodes` into the listing's view, if they fit. */
@@ -175,15 +185,16 @@ class Side {
     ]), element("div", "quiet", live.length === 0 && "No lane is left."));
   }
 
-  /** Tags the instruction that each path is at. */
-  showPlaces(warps) {
+  /** Tags the instructions at which lanes wait, and at the end all that have lanes. */
+  showPlaces(warps, isOver) {
     const tags = new Map();
     for (const { warp, paths } of warps) {
-      for (const { lanes, row } of paths.filter((path) => path.lanes && this.rows[path.row])) {
+      const isTagged = ({ lanes, row, state }) => lanes && this.rows[row] && (isOver || !["running", "spinning"].includes(state));
+      for (const { lanes, row } of paths.filter(isTagged)) {
         tags.set(row, [...(tags.get(row) ?? []), warps.length > 1 ? `${this.trace.warps[warp]} ${lanes}` : lanes]);
       }
     }
-    for (const [row, names] of tags) this.rows[row].dataset.lanes = `◂ ${names[0]}${names.length > 1 ? ` +${names.length - 1}` : ""}`;
+    for (const [row, names] of tags) this.rows[row].dataset.lanes = `here: ${names[0]}${names.length > 1 ? `, and ${names.length - 1} more` : ""}`;
     this.marks.occupied([...tags.keys()].flatMap((row) => [this.rows[row], this.blocks[this.blockOf[row]]]));
   }
 
