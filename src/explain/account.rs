@@ -32,6 +32,8 @@ pub struct Side {
     pub listing: Listing,
     pub trace: Trace,
     pub chain: Option<Chain>,
+    /// The heading of the reasons.
+    pub why: &'static str,
     pub reasons: Vec<Reason>,
     /// Limits of this account.
     pub remarks: Vec<String>,

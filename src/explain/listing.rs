@@ -132,7 +132,9 @@ impl Listing {
         let opens = |row: &usize| matches!(op(*row), Op::PushToken { .. } | Op::ConvergenceSetup(_));
         let openings = noted.iter().filter_map(|&row| (row.saturating_sub(SHORT_LOOP)..row).rfind(opens));
         rows.extend(openings.collect::<Vec<_>>());
-        rows.retain(|&row| *op(row) != Op::Compute(Vec::new()));
+        // Under -G the toolkit's own functions are called, and what they do inside is of no interest.
+        let is_own = |row: usize| self.lines[0].source.is_empty() || !self.lines[row].source.is_empty();
+        rows.retain(|&row| is_own(row) && *op(row) != Op::Compute(Vec::new()));
         rows.into_iter().for_each(|row| self.lines[row].matters = true);
     }
 

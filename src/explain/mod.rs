@@ -18,6 +18,7 @@ mod replay;
 mod side;
 mod waits;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::analysis::{Flow, Kernel};
@@ -87,14 +88,20 @@ impl<'a> Explainer<'a> {
         shared: &mut Option<Example>,
     ) -> Result<(Side, Vec<Mechanism>), String> {
         let subject = self.builds.get(name, target)?;
-        let (module, program) = (subject.module(), Program::new(subject.module()));
+        let mut module = Cow::Borrowed(subject.module());
         let root =
             module.functions.iter().position(|it| std::ptr::eq(it, subject.kernel())).unwrap_or_default();
+        // The check took a stated block into account, and the reasons must agree with it.
+        if let Some(block) = self.report.unit.launch_of(name).and_then(|launch| launch.block) {
+            module.to_mut().functions[root].attributes.block_shape.get_or_insert(block.0);
+        }
+        let program = Program::new(&module);
         let flow = Flow::new(&program, root).map_err(|why| why.to_string())?;
         let kernel = Kernel::new(&flow);
         let build = Build {
             input: &self.report.unit.path,
             subject: &subject,
+            module: &module,
             kernel: &kernel,
             findings: choose::findings(self.report, name, target),
             is_partial: self.report.status != InputStatus::Analyzed,

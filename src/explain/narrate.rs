@@ -54,12 +54,18 @@ impl Narrator<'_> {
         }
         warp.spinning -= outcome.winners;
         let after = warp.clone();
-        let major = |(kind, text)| Event { kind, weight: Weight::Major, text };
+
         if loops_for_ever && !(step.executed - before.spinning).is_empty() {
             let who = doing(step.executed, "enters", "enter");
-            return Some(major((Kind::Retry, format!("{who} a loop that never reads the word again"))));
+            let text = format!("{who} a loop that never reads the word again");
+            return Some(Event { kind: Kind::Retry, weight: Weight::Major, text });
         }
-        let event = self.access(step, row, outcome, &before).map(major).or_else(|| {
+        let is_news = !outcome.winners.is_empty()
+            || outcome.losers.is_empty()
+            || !(outcome.losers - before.spinning).is_empty();
+        let weighed =
+            |(kind, text)| Event { kind, weight: if is_news { Weight::Major } else { Weight::Minor }, text };
+        let event = self.access(step, row, outcome, &before).map(weighed).or_else(|| {
             let (kind, text) = self.control(step, row, &before, &after)?;
             let is_involved = !(self.board.holding(step.warp) | after.spinning).is_empty();
             let is_major = is_involved || !self.listing.lines[row].notes.is_empty();

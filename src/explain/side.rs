@@ -16,7 +16,7 @@ use super::{outcomes, replay, waits};
 use crate::analysis::Kernel;
 use crate::check::Reported;
 use crate::confirm::{Example, Subject};
-use crate::ir::{Op, WARP_SIZE};
+use crate::ir::{Module, Op, WARP_SIZE};
 use crate::rules::{Effect, Label, Role, Rule, Severity};
 use crate::sim::{self, BranchOrder, Ending, Group, Run, State, Step};
 
@@ -25,12 +25,16 @@ const TRACED_STEPS: usize = 250_000;
 
 const UNFORESEEN: &str = "No finding describes this hang. It may come from the launch: a lock or a flag may need \
                           another first value, or the kernel another shape.";
+const UNREPORTED: &str =
+    "No rule reports it. This run shows only one launch; state another with --grid, --block and --arg.";
 const FRAGILE: &str = "the source does not promise this, and another compiler or target may lose it: ";
 
 /// What is known of one build before it runs.
 pub struct Build<'a> {
     pub input: &'a Path,
     pub subject: &'a Subject,
+    /// What `kernel` was analysed in.
+    pub module: &'a Module,
     pub kernel: &'a Kernel<'a>,
     /// Gravest first, notes included.
     pub findings: Vec<&'a Reported>,
@@ -44,8 +48,7 @@ impl<'a> Build<'a> {
         let mut options =
             sim::Options { branch_order: example.order, traced_steps: TRACED_STEPS, ..Default::default() };
         loop {
-            let run =
-                sim::run(self.subject.module(), self.subject.kernel(), example.launch.shape, &setup, options);
+            let run = sim::run(self.module, self.kernel.flow.root(), example.launch.shape, &setup, options);
             if !is_ahead_of_its_steps(&run) || run.instructions >= TRACED_STEPS as u64 {
                 return Ok(run);
             }
@@ -109,6 +112,11 @@ impl<'a> Build<'a> {
             target: self.subject.target().map_or("an unknown target".to_owned(), |target| target.to_string()),
             verdict,
             headline: headline.to_owned(),
+            why: match verdict {
+                Verdict::Sound if !waits.is_empty() => "Why it is sound",
+                Verdict::Sound | Verdict::Undecided => "What is known",
+                Verdict::Faulty | Verdict::Deadlock => "Why",
+            },
             launch: shape.to_string(),
             options: options(example),
             reasons: self.reasons(verdict, is_foreseen, &graph, &listing, &waits),
@@ -211,13 +219,7 @@ impl<'a> Build<'a> {
             }
             _ => self.faults().map(finding).collect(),
         };
-        let fallback = match verdict {
-            Verdict::Sound if waits.is_empty() => {
-                "No loop of it waits for another thread, and no rule reports its syncs."
-            }
-            _ => "No rule reports it.",
-        };
-        reasons.extend(reasons.is_empty().then(|| plain(fallback)));
+        reasons.extend(reasons.is_empty().then(|| plain(UNREPORTED)));
         reasons
     }
 

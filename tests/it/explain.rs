@@ -49,8 +49,8 @@ fn the_account_follows_the_launch_that_is_stated() {
     let project = Project::new(Cuda::V12);
     project.write("k.cu", FAULTY);
     explain(&project, "k.cu --arch sm_60 --block 5").prints("Pssss ").prints("lanes 1-4: spinning");
-    explain(&project, "k.cu --arch sm_60 --block 1")
-        .prints("this run finishes")
+    explain(&project, "k.cu --arch sm_60 --grid 1 --block 1")
+        .prints("No two lanes of one warp")
         .prints("No lane had to wait");
     explain(&project, "k.cu --arch sm_90 --arg fill:i32:9:4KiB --arg zeros:4KiB")
         .prints("deadlocks with this launch")

@@ -86,7 +86,7 @@ impl Page {
         self.code(&side.listing);
         self.timeline(&side.trace, &side.listing);
         side.chain.iter().for_each(|chain| self.chain(chain, &side.listing));
-        self.heading(if side.verdict == Verdict::Sound { "Why it is sound" } else { "Why" });
+        self.heading(side.why);
         for reason in &side.reasons {
             let rule = reason.rule.map_or(String::new(), |rule| format!(" [{rule}]"));
             self.paragraph("  ", &format!("{}{rule}", reason.text), PLAIN);

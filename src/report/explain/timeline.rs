@@ -23,8 +23,10 @@ pub enum Entry<'t> {
 }
 
 pub fn entries(trace: &Trace) -> Vec<Entry<'_>> {
-    let full = fold(trace, Weight::Minor);
-    let mut entries = if full.len() <= MAX_ENTRIES { full } else { fold(trace, Weight::Major) };
+    // A fold hides which lanes and words the later rounds are about, so a short story has none.
+    let mut whole = [false, true].into_iter().map(|folds| tell(trace, Weight::Minor, folds));
+    let mut entries =
+        whole.find(|all| all.len() <= MAX_ENTRIES).unwrap_or_else(|| tell(trace, Weight::Major, true));
     if entries.len() > MAX_ENTRIES {
         let middle = MAX_ENTRIES / 2..entries.len() - MAX_ENTRIES / 4;
         let size =
@@ -35,7 +37,7 @@ pub fn entries(trace: &Trace) -> Vec<Entry<'_>> {
     entries
 }
 
-fn fold(trace: &Trace, least: Weight) -> Vec<Entry<'_>> {
+fn tell(trace: &Trace, least: Weight, folds: bool) -> Vec<Entry<'_>> {
     let mut lanes: Vec<&str> = trace.start.iter().map(|warp| warp.lanes.as_str()).collect();
     let (mut events, mut end) = (Vec::new(), None);
     for frame in &trace.frames {
@@ -49,7 +51,7 @@ fn fold(trace: &Trace, least: Weight) -> Vec<Entry<'_>> {
     let keys: Vec<_> = events.iter().map(|(frame, _)| (frame.kind, frame.row, frame.line)).collect();
     let (mut entries, mut position) = (Vec::new(), 0);
     while position < events.len() {
-        let (shown, times) = repeat(&keys[position..]).unwrap_or((1, 0));
+        let (shown, times) = repeat(&keys[position..]).filter(|_| folds).unwrap_or((1, 0));
         entries.extend(events[position..][..shown].iter().map(|&(frame, lanes)| Entry::Event(frame, lanes)));
         entries.extend((times > 0).then_some(Entry::Repeat { events: shown, times }));
         position += shown * (times + 1);

@@ -202,7 +202,7 @@ class Side {
     const fixes = [...new Set(this.reasons.map((reason) => reason.fix).filter(Boolean))], isSound = this.verdict === "sound";
     const sentence = (text) => element("p", "", prose(`${text[0].toUpperCase()}${text.slice(1)}.`));
     return element("section", "",
-      element("h2", "", isSound ? `Why it is sound on ${this.target}` : `Why, on ${this.target}`),
+      element("h2", "", `${this.why}, on ${this.target}`),
       this.reasons.map(({ text, rule }) => element("p", "", prose(text), rule && element("code", "rule", rule))),
       fixes.length > 0 && element("h2", "", isSound ? "To keep it so" : "The fix"), fixes.map(sentence),
       element("p", "quiet", "Simulated with ", element("code", "", this.options), ". ", this.remarks.join(" ")));
