@@ -240,6 +240,8 @@ pub struct Link {
     pub who: String,
     pub state: String,
     pub row: Option<usize>,
+    /// As in [`Line::source`], through the calls that these lanes are in.
+    pub source: Vec<usize>,
     /// What it wants of the next.
     pub wants: String,
 }

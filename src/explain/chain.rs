@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::account::{Chain, Link, Listing};
 use super::board::{Board, Word};
 use super::graph::Graph;
+use super::listing::Quotes;
 use super::names::{self, Names};
 use crate::rules::Role;
 use crate::sim::{Group, Lanes, Run, State, WarpId, Witness};
@@ -15,6 +16,7 @@ pub struct Hang<'a> {
     pub board: &'a Board,
     pub graph: &'a Graph<'a>,
     pub listing: &'a Listing,
+    pub quotes: &'a Quotes,
     pub names: &'a Names,
 }
 
@@ -56,6 +58,7 @@ impl Hang<'_> {
             who: self.names.lanes(groups[group].place.warp, lanes),
             state: self.state(&groups[group], lanes),
             row: self.row(&groups[group]),
+            source: self.quotes.of(&groups[group].place.source),
             wants,
         };
         Some(Chain { links: walk.into_iter().map(link).collect(), dead_end, others })

@@ -86,10 +86,10 @@ fn contrast(
                 .find(|word| !word.starts_with('@'))?
                 .to_owned();
             let at = mark(with, row, format!("the loop on {lacks} has no such instruction"));
-            mark(without, theirs.spin, format!("this loop has no {name}, as that on {has} does"));
+            mark(without, theirs.spin, format!("on {has} this loop has a {name}, and here none"));
             Some(format!(
-                "One {name} makes the difference. On {has} the spinning lanes give way at {at}, so the lane that they \
-                 wait for can run. On {lacks} nothing in the loop does."
+                "One {name} makes the difference: on {has} the spinning lanes give way at {at}, \
+                 and on {lacks} they never do."
             ))
         }
         _ => None,

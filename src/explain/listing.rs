@@ -95,10 +95,16 @@ impl Listing {
 
     /// The first note of each role stays. `source` is the whole way there, which a called function lacks.
     pub(super) fn note(&mut self, row: usize, role: Role, text: &str, source: Vec<usize>) {
-        let line = &mut self.lines[row];
-        if line.notes.is_empty() && source.len() > line.source.len() {
-            line.source = source;
+        let own = self.lines[row].source.clone();
+        if self.lines[row].notes.is_empty() && source.len() > own.len() {
+            let alike = self
+                .lines
+                .iter_mut()
+                .enumerate()
+                .filter(|(other, it)| *other == row || !own.is_empty() && it.source == own);
+            alike.for_each(|(_, line)| line.source = source.clone());
         }
+        let line = &mut self.lines[row];
         let is_like = |note: &Note| note.role == role || note.role == Role::Wait && role == Role::Acquire;
         if !line.notes.iter().any(is_like) {
             line.notes.push(Note { role, text: text.to_owned() });
@@ -140,9 +146,14 @@ impl Listing {
 
     /// A row by its address, and its line if it has one.
     pub fn place(&self, row: usize) -> String {
+        self.place_through(row, &self.lines[row].source)
+    }
+
+    /// The same, for lanes that came to it by these lines.
+    pub fn place_through(&self, row: usize, source: &[usize]) -> String {
         let line = &self.lines[row];
         let number = |quote: usize| self.source[quote].place.line;
-        match line.source[..] {
+        match *source {
             [] => format!("{:04x}", line.address),
             [own] => format!("{:04x} (line {})", line.address, number(own)),
             [own, .., caller] => {

@@ -103,7 +103,7 @@ impl Narrator<'_> {
         }
         if !losers.is_empty() {
             let again = if (losers - before.spinning).is_empty() { "still " } else { "" };
-            let seen = self.seen(&of(&reads, losers), again);
+            let seen = self.seen(&of(&reads, losers), again, true);
             return Some((
                 Kind::Retry,
                 format!("{} {seen}, and must try again", doing(losers, "finds", "find")),
@@ -120,7 +120,11 @@ impl Narrator<'_> {
         (is_telling && !reads.is_empty()).then(|| {
             (
                 Kind::Read,
-                format!("{} {}{onward}", doing(lanes_of(&reads), "finds", "find"), self.seen(&reads, "")),
+                format!(
+                    "{} {}{onward}",
+                    doing(lanes_of(&reads), "finds", "find"),
+                    self.seen(&reads, "", false)
+                ),
             )
         })
     }
@@ -173,11 +177,11 @@ impl Narrator<'_> {
     }
 
     /// What some reads found, such as `a[0] still held by lane 0`.
-    fn seen(&self, reads: &[Touch], again: &str) -> String {
+    fn seen(&self, reads: &[Touch], again: &str, is_refused: bool) -> String {
         let Some(first) = reads.first() else { return "the word unchanged".to_owned() };
         let word = &self.board.words[&first.location];
         let is_scattered = reads.iter().any(|read| read.location != first.location);
-        match word.held_by(self.names) {
+        match word.held_by(self.names).filter(|_| is_refused) {
             Some(_) if is_scattered => format!("{} {again}held", self.words(reads, "locks")),
             None if is_scattered => format!("what is {again}in {}", self.words(reads, "words")),
             Some(holders) => format!("{} {again}held by {holders}", word.name),

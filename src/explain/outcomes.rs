@@ -31,7 +31,7 @@ pub fn judge(run: &Run, graph: &Graph, waits: &[Watched], lone_reads: &BTreeSet<
     let mut steps = vec![Outcome::default(); run.steps.len()];
     let (mut words, mut locks) = (BTreeSet::new(), BTreeMap::new());
     for (step, outcome) in run.steps.iter().zip(&mut steps).filter(|(step, _)| !step.reads.is_empty()) {
-        outcome.wait = waits.iter().position(|wait| wait.poll.is(step));
+        outcome.wait = waits.iter().position(|wait| wait.polls.iter().any(|poll| poll.is(step)));
         let locations = step.reads.iter().map(|read| read.location);
         if let Some(Some(Taking::Write { open, .. })) = outcome.wait.map(|wait| &waits[wait].taking) {
             let opens = step.reads.iter().map(|read| (read.location, *open));
@@ -97,7 +97,8 @@ impl Outcomes {
             }
             for lane in step.executed.iter() {
                 lanes[lane].retain(|&other| other != wait);
-                lanes[lane].push(wait);
+                // A test of a lock that leads on to the attempt has not failed, even if that does.
+                lanes[lane].extend((!decides).then_some(wait));
             }
         }
     }

@@ -33,7 +33,9 @@ struct Fold {
     /// The state that they began with, and how often it came.
     state: u64,
     passes: u32,
+    /// The first and last row in the outermost function that it runs in, which is `depth` calls deep.
     rows: (usize, usize),
+    depth: usize,
     line: Option<usize>,
 }
 
@@ -121,6 +123,15 @@ impl Replay<'_> {
             Some(event) => event,
             None => Event { kind: Kind::Step, weight: Weight::Routine, text: self.routine(step, row) },
         };
+        if matches!(event.kind, Kind::Write | Kind::Release) {
+            // What the spinners repeated, they did before this.
+            let spins = |&other: &usize| {
+                self.narrator.board.warps.get(&self.shown[other]).is_some_and(|it| !it.spinning.is_empty())
+            };
+            Vec::from_iter((0..self.shown.len()).filter(spins))
+                .into_iter()
+                .for_each(|other| self.close_fold(other));
+        }
         let limit = if event.weight == Weight::Routine { MAX_FRAMES } else { 2 * MAX_FRAMES };
         if self.frames.len() < limit {
             self.push(event, warp, Some(row), line);
@@ -151,9 +162,12 @@ impl Replay<'_> {
             self.close_fold(warp);
             return Some(passes);
         }
-        let fold = repeats.fold.get_or_insert(Fold { state, passes: 0, rows: (row, row), line });
+        let fold =
+            repeats.fold.get_or_insert(Fold { state, passes: 0, rows: (row, row), depth: usize::MAX, line });
         fold.passes += u32::from(fold.state == state);
-        if step.calls.is_empty() {
+        if step.calls.len() < fold.depth {
+            (fold.rows, fold.depth) = ((row, row), step.calls.len());
+        } else if step.calls.len() == fold.depth {
             fold.rows = (fold.rows.0.min(row), fold.rows.1.max(row));
         }
         None

@@ -94,7 +94,8 @@ impl<'a> Build<'a> {
         let (trace, board) = replay::replay(narrator, &quotes, run, &outcomes, ending(run));
         let chain = match &run.ending {
             Ending::Hang(witness) => {
-                Hang { run, witness, board: &board, graph: &graph, listing: &listing, names }.chain()
+                Hang { run, witness, board: &board, graph: &graph, listing: &listing, quotes: &quotes, names }
+                    .chain()
             }
             _ => None,
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::graph::Graph;
-use crate::analysis::{Escape, EventId, Kernel, Lock, Operation, Rivals, Wait};
+use crate::analysis::{Escape, EventId, Kernel, Lock, Memory, Operation, Rivals, Wait};
 use crate::cfg::{BlockId, Site};
 use crate::ir::{AtomicOp, Instruction, Op, SourceLine};
 use crate::rules::Role;
@@ -36,7 +36,8 @@ impl Spot<'_> {
 }
 
 pub struct Watched<'m> {
-    pub poll: Spot<'m>,
+    /// The reads of the word, the one that decides first. A lock may be tested before it is tried.
+    pub polls: Vec<Spot<'m>>,
     pub taking: Option<Taking<'m>>,
     /// The rows of its loop.
     pub body: BTreeSet<usize>,
@@ -98,6 +99,13 @@ fn watched<'m>(kernel: &'m Kernel, graph: &Graph<'m>, wait: &Wait) -> Watched<'m
         cfg[block].instructions.clone().map(move |instruction| Site { block, instruction })
     };
     let body = header.map_or(&wait.cycle[..], |header| cfg.loop_body(header)).iter().flat_map(rows_of);
+    let tests =
+        header.into_iter().flat_map(|header| flow.events_in_loop(header)).filter_map(|(id, event)| {
+            let is_test = |read: &&Memory| {
+                read.operation == Operation::Load && read.place == flow.memory(wait.poll).place
+            };
+            event.memory().filter(is_test).map(|_| id)
+        });
     let mut roles = match lock {
         Some(lock) => vec![(Role::Acquire, flow[lock.acquire].site, "the lock is taken here")],
         None => vec![(Role::Wait, flow[wait.poll].site, "the word is read again in each pass")],
@@ -107,7 +115,7 @@ fn watched<'m>(kernel: &'m Kernel, graph: &Graph<'m>, wait: &Wait) -> Watched<'m
     let releases = lock.iter().flat_map(|lock| &lock.releases);
     roles.extend(releases.map(|&release| (Role::Release, flow[release].site, "the lock is given back here")));
     Watched {
-        poll: spot(wait.poll),
+        polls: [wait.poll].into_iter().chain(wait.acquire).chain(tests).map(spot).collect(),
         taking,
         body: body.filter_map(row).collect(),
         source: cfg.source(flow[wait.poll].site),
@@ -135,7 +143,7 @@ fn progress(kernel: &Kernel, lock: &Lock, row: impl Fn(EventId) -> Option<usize>
 impl Watched<'_> {
     /// Why it ends, given that no rule reports it. `at` names a row.
     pub fn soundness(&self, graph: &Graph, at: impl Fn(usize) -> String) -> Option<String> {
-        let place = at(graph.row_of(self.poll.instruction)?);
+        let place = at(graph.row_of(self.polls[0].instruction)?);
         let gives_way = self.yields.map(&at);
         Some(match (self.progress, gives_way) {
             (Progress::NoRivals, _) => format!(

@@ -187,8 +187,9 @@ impl Flow {
             }
             false
         });
-        // A path that is running is not interrupted.
-        let running = self.paths.last().is_some_and(|top| top.wait == Wait::Ready && !top.lanes.is_empty());
+        // A path that is running is not interrupted. On a token stack none was: the one that waited is on top.
+        let running = !self.uses_tokens
+            && self.paths.last().is_some_and(|top| top.wait == Wait::Ready && !top.lanes.is_empty());
         let position = self.paths.len() - usize::from(running);
         self.paths.splice(position..position, released);
     }

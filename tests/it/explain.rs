@@ -125,3 +125,13 @@ fn code_that_is_not_understood_is_never_called_sound() {
         project.warplock("explain k.sass --kernel inside").exits(2).tells("FROB").prints("not understood");
     assert!(!run.stdout.contains("sound"), "{}", run.stdout);
 }
+
+#[test]
+fn a_lock_that_is_tested_before_it_is_tried_has_one_winner() {
+    let project = Project::new(Cuda::V12);
+    project.write("k.cu", FAULTY.replace("while (", "while (*(volatile int*)lock != 0 || "));
+    explain(&project, "k.cu --arch sm_60")
+        .prints("lanes 0-31 find that lock[0] is 0, and can go on")
+        .prints("lane 0 takes lock[0]; lanes 1-31 are too late")
+        .prints("lanes 1-31 find lock[0] still held by lane 0");
+}

@@ -255,7 +255,9 @@ impl Page {
         let is_cycle = chain.dead_end.is_none();
         let rail = if is_cycle { "  │   " } else { "  " };
         for (number, link) in chain.links.iter().enumerate() {
-            let at = link.row.map_or(String::new(), |row| format!(" at {}", listing.place(row)));
+            let at = link
+                .row
+                .map_or(String::new(), |row| format!(" at {}", listing.place_through(row, &link.source)));
             let lead = if number == 0 && is_cycle { "  ╭─▶ " } else { rail };
             self.paragraph(lead, &format!("{}: {}{at}", link.who, link.state), BOLD);
             let lead = if number + 1 == chain.links.len() && is_cycle {

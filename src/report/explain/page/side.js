@@ -150,7 +150,7 @@ class Side {
     const mover = frame && !isOver ? frame.warp : null;
     // At the end of a hang, the eye goes to where the first lanes are stuck.
     const row = frame?.row ?? (isOver ? this.chain?.links[0].row : null) ?? null;
-    const quote = frame?.line ?? this.listing.lines[row]?.source[0];
+    const quote = frame?.line ?? (isOver ? this.chain?.links[0].source[0] : null) ?? this.listing.lines[row]?.source[0];
     this.marks.now([this.rows[row], this.blocks[this.blockOf[row]], this.quotes?.[quote], this.warpNames[mover]]);
     this.marks.linked([]);
     const different = this.listing.lines.findIndex((line) => line.difference);
