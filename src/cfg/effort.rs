@@ -40,7 +40,7 @@ mod tests {
     #[test]
     fn work_is_abandoned_at_its_own_limit() {
         assert_eq!(within(10, || spend(10)), Ok(()));
-        assert_eq!(within(10, || (0..).for_each(|_: u64| spend(1))), Err(Exhausted));
+        assert_eq!(within(10, || (0..11).for_each(|_| spend(1))), Err(Exhausted));
         assert_eq!(within(10, || (within(0, || spend(1)), spend(10)).0), Ok(Err(Exhausted)));
     }
 

@@ -9,6 +9,7 @@ use crate::ir::FunctionKind;
 use crate::launch::{Engine, Launch};
 use crate::rules::Rule;
 use crate::sim::{Group, State, Word};
+use crate::toolkit::Toolkit;
 
 impl Confirmation {
     pub(super) fn new(engine: Engine, outcome: ConfirmationOutcome, detail: String) -> Confirmation {
@@ -109,6 +110,9 @@ impl Case<'_> {
             self.subject.target().into_iter().flat_map(|target| ["--arch".to_owned(), target.to_string()]),
         );
         words.extend(launch.to_options().into_iter().chain(options.iter().cloned()));
+        if let Some(folder) = self.builds.toolkit.and_then(Toolkit::named_folder) {
+            words.extend(["--toolkit", folder.to_str()?].map(str::to_owned));
+        }
         words.extend(
             (!flags.arguments.is_empty()).then(|| "--".to_owned()).into_iter().chain(flags.arguments.clone()),
         );

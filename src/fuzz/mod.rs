@@ -16,12 +16,15 @@ use fastrand::Rng;
 /// In a run for a stated time, a case that takes longer has failed.
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// Changes an input, perhaps with parts of the seeds.
+type Mutation = fn(&mut Rng, &[u8], &[Vec<u8>]) -> Vec<u8>;
+
 struct Target<'a> {
     name: &'a str,
     /// How many cases an ordinary test run tries.
     cases: u64,
     seeds: &'a [Vec<u8>],
-    mutate: fn(&mut Rng, &[u8], &[Vec<u8>]) -> Vec<u8>,
+    mutate: Mutation,
     /// Whether the file was understood well enough to get past its parser.
     attempt: &'a dyn Fn(&Path) -> bool,
 }

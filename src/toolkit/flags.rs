@@ -129,8 +129,9 @@ impl Flags {
         let mut targets = self.targets.clone();
         if let Some((all, toolkit)) = self.all.zip(toolkit) {
             let archs = toolkit.archs()?;
-            let is_wanted =
-                |arch: &&Arch| all == All::Every || arch.number % 10 == 0 || archs.first() == Some(arch);
+            let is_wanted = |arch: &&Arch| {
+                all == All::Every || arch.number.is_multiple_of(10) || archs.first() == Some(arch)
+            };
             targets.extend(archs.iter().filter(is_wanted).map(|&arch| Target::from(arch)));
         }
         targets.sort();

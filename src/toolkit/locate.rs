@@ -5,6 +5,8 @@ use std::{env, fs};
 
 use super::{Tool, Toolkit, install};
 
+pub(super) const NAMED: &str = "--toolkit";
+
 #[derive(Debug, thiserror::Error)]
 #[error("{} holds no nvcc; --toolkit takes a CUDA folder such as /usr/local/cuda", .0.display())]
 pub struct LocateError(PathBuf);
@@ -12,7 +14,7 @@ pub struct LocateError(PathBuf);
 /// The toolkit in `named`, or else the first one found on this machine.
 pub fn locate(named: Option<&Path>) -> Result<Option<Toolkit>, LocateError> {
     if let Some(folder) = named {
-        return in_folder(folder, "--toolkit").map(Some).ok_or_else(|| LocateError(folder.to_owned()));
+        return in_folder(folder, NAMED).map(Some).ok_or_else(|| LocateError(folder.to_owned()));
     }
     let from_variable =
         |name| in_folder(Path::new(&env::var_os(name).filter(|path| !path.is_empty())?), name);

@@ -22,10 +22,10 @@ pub use compile::{Source, retarget};
 pub use flags::Flags;
 #[cfg(test)]
 pub use install::install_under;
-pub use install::{Client, InstallError, install};
+pub use install::{Client, install};
 pub use leftovers::abandon;
 use leftovers::scratch;
-pub use locate::{LocateError, locate};
+pub use locate::locate;
 pub use process::{ToolError, run};
 
 use crate::ir::Arch;
@@ -78,6 +78,11 @@ impl Toolkit {
     /// Distributions package the binary tools apart from nvcc, so PATH is searched too.
     pub fn path_of(&self, tool: Tool) -> Option<PathBuf> {
         tool.in_folder(&self.bin).or_else(|| which::which(tool.name()).ok())
+    }
+
+    /// Where it is, if only `--toolkit` would lead another command to it.
+    pub fn named_folder(&self) -> Option<&Path> {
+        (self.origin == locate::NAMED).then_some(&self.bin)
     }
 
     /// Changes when any program that makes or reads code is replaced. Nothing is run to learn it.
