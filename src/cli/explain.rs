@@ -39,7 +39,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "html")]
     dot: bool,
     /// Write a page on which to step through the run, instead of printing the account
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", requires = "subject")]
     html: Option<PathBuf>,
     /// The folder with compile_commands.json [default: looked for in the usual places]
     #[arg(short = 'p', long, value_name = "BUILD_DIR")]
@@ -66,6 +66,9 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
         return print(&rows.concat()).map(|()| Status::Clean);
     };
     if let Some(rule) = rule_named(path)? {
+        if arguments.html.is_some() {
+            return Err("--html needs a file with a kernel, not a rule".into());
+        }
         return print(&rule.page()).map(|()| Status::Clean);
     }
     let (unit, toolkit) = arguments.unit(path, toolkit)?;
@@ -103,28 +106,37 @@ impl Arguments {
             if report.status == InputStatus::Analyzed { Status::Clean } else { Status::Incomplete };
         let (explainer, topics) =
             (Explainer::new(input, &report, toolkit, self.branch_order), topics(&report, &self.arch));
-        let mut accounts = Vec::new();
-        for topic in topics.iter().take(MAX_KERNELS) {
+        let (mut accounts, mut rest) = (Vec::new(), topics.iter());
+        // Functions that cannot be run do not count, within reason.
+        for topic in rest.by_ref().take(3 * MAX_KERNELS) {
+            let name = demangle(&topic.kernel);
             match explainer.account(topic) {
                 Ok(account) => accounts.push(account),
-                Err(why) => {
+                Err(_) if explainer.is_device_function(topic) => {
                     tell(&format!(
-                        "error: {}: cannot explain {}: {why}",
-                        unit.name(),
-                        demangle(&topic.kernel)
+                        "note: no kernel calls {name}, so it cannot be run; `check` reports on it"
                     ));
+                }
+                Err(why) => {
+                    tell(&format!("error: {}: cannot explain {name}: {why}", unit.name()));
                     status = Status::Incomplete;
                 }
             }
+            if accounts.len() == MAX_KERNELS {
+                break;
+            }
         }
         if accounts.is_empty() {
-            return Err(
-                if topics.is_empty() { "it has no such kernel" } else { "nothing was explained" }.into()
-            );
+            return Err(if topics.is_empty() {
+                "it has no such kernel"
+            } else {
+                "no kernel of it could be run"
+            }
+            .into());
         }
         self.show(&unit.name(), &accounts)?;
-        if let Some(rest) = topics.get(MAX_KERNELS..).filter(|rest| !rest.is_empty()) {
-            let names = listed(rest.iter().map(|topic| demangle(&topic.kernel)), 8);
+        if rest.len() > 0 {
+            let names = listed(rest.map(|topic| demangle(&topic.kernel)), 8);
             tell(&format!("note: name a kernel with --kernel to have it explained too: {names}"));
         }
         Ok(status)

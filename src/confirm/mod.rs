@@ -33,7 +33,7 @@ use builds::Rebuild;
 pub use example::Example;
 use on_gpu::Bench;
 use site::Site;
-pub use subject::Subject;
+pub use subject::{Subject, SubjectError};
 use trial::Case;
 
 pub struct Confirmer<'a> {

@@ -24,8 +24,8 @@ use std::sync::Arc;
 use crate::analysis::{Flow, Kernel};
 use crate::cfg::Program;
 use crate::check::{InputReport, InputStatus, Reported};
-use crate::confirm::{Builds, Confirmer, Example};
-use crate::input::{Input, demangle};
+use crate::confirm::{Builds, Confirmer, Example, Subject, SubjectError};
+use crate::input::{Builder, Input, KernelFilter, demangle};
 use crate::ir::Target;
 use crate::rules::{Effect, Finding, Label, Role, Rule, Severity};
 use crate::sim::{BranchOrder, Run};
@@ -79,6 +79,14 @@ impl<'a> Explainer<'a> {
             sides: sides.into_iter().map(|(_, (side, _))| side).collect(),
             comparison,
         })
+    }
+
+    /// Whether it was checked by itself, as a function that no kernel calls is.
+    pub fn is_device_function(&self, topic: &Topic) -> bool {
+        let kernels = &KernelFilter(vec![topic.kernel.to_string()]);
+        let builder = Builder { toolkit: self.confirmer.toolkit, flags: &self.report.unit.flags, kernels };
+        let loaded = Subject::load(builder, &self.builds.input, topic.targets.first().copied().flatten());
+        matches!(loaded, Err(SubjectError::Missing { .. }))
     }
 
     fn side(

@@ -111,6 +111,7 @@ fn what_cannot_be_explained_is_refused_with_its_cause() {
         ("fermi.sass --html ./fermi.sass", "would overwrite"),
         ("fermi.sass --block 2048", "too large"),
         ("broken.cu", "oops"),
+        ("lock-leak --html page.html", "not a rule"),
     ] {
         project.warplock(&format!("explain {line}")).exits(2).tells(cause);
     }
@@ -134,4 +135,27 @@ fn a_lock_that_is_tested_before_it_is_tried_has_one_winner() {
         .prints("lanes 0-31 find that lock[0] is 0, and can go on")
         .prints("lane 0 takes lock[0]; lanes 1-31 are too late")
         .prints("lanes 1-31 find lock[0] still held by lane 0");
+}
+
+#[test]
+fn a_function_that_no_kernel_calls_is_named_and_passed_over() {
+    let project = Project::new(Cuda::V12);
+    project.write(
+        "k.cu",
+        format!("{FAULTY}__device__ void take(int* word) {{ while (atomicExch(word, 1)) {{}} }}"),
+    );
+    explain(&project, "k.cu --arch sm_60").tells("no kernel calls take(int*)").prints("on sm_60 deadlocks");
+}
+
+#[test]
+fn a_launch_too_large_to_trace_still_ends_in_its_cycle() {
+    let project = project_with(Cuda::V12, "explain/ring.cu");
+    let source = fs::read_to_string(project.path("ring.cu")).unwrap();
+    let late = "for (volatile int i = 0; i < 4000; ++i) {} locks += 4 * blockIdx.x; int payer";
+    project.write("ring.cu", source.replace("int payer", late));
+    explain(&project, "ring.cu --arch sm_90 --grid 4 --block 128 --arg zeros:4KiB --arg zeros:4KiB")
+        .prints("Of 16 warps, 8 are shown.")
+        .prints("Only the first 250000 of")
+        .prints("lane 0 of block 0 warp 3: holding locks[3], spinning")
+        .prints("waiting for locks[0], held by lane 0 of block 0 warp 0");
 }
