@@ -54,6 +54,11 @@ pub fn judge(run: &Run, graph: &Graph, waits: &[Watched], lone_reads: &BTreeSet<
             outcome.winners = step.writes.iter().filter(wins).map(|write| Lanes::only(write.lane)).collect();
         }
     }
+    if let Ending::Hang(witness) = &run.ending
+        && run.is_traced_in_part()
+    {
+        words.extend(witness.words.iter().map(|word| word.at));
+    }
     let mut outcomes = Outcomes { steps, words };
     outcomes.find_losers(run, graph, waits);
     outcomes

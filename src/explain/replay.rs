@@ -12,7 +12,7 @@ use super::narrate::{Event, Narrator};
 use super::outcomes::{Outcome, Outcomes};
 use crate::ir::Reconvergence;
 use crate::launch::Shape;
-use crate::sim::{Ending, Run, State, Step, Wait, WarpId, Witness};
+use crate::sim::{Ending, Location, Run, State, Step, Wait, WarpId, Witness};
 
 pub const MAX_WARPS: usize = 8;
 /// From here on only events get a frame, and from twice as many nothing does.
@@ -60,10 +60,11 @@ pub fn board(run: &Run, shape: Shape, outcomes: &Outcomes, name: impl Fn(&str) -
             }
         }
     }
-    let word = |(location, value)| {
+    let word = |&location: &Location| {
+        let value = first.get(&location).copied().flatten();
         (location, Word { name: name(&run.describe(location)), value, ..Word::default() })
     };
-    Board::new(shape, first.into_iter().map(word).collect())
+    Board::new(shape, outcomes.words.iter().map(word).collect())
 }
 
 /// Also gives the board as the run leaves it. `ending` is the text of the last frame.
@@ -223,9 +224,9 @@ impl Replay<'_> {
 
     /// How long a spin went on before the proof is of no interest, so its fold is dropped.
     fn end(&mut self, run: &Run, text: String) {
-        let is_cut = (run.steps.len() as u64) < run.instructions;
+        let is_cut = run.is_traced_in_part();
         match &run.ending {
-            Ending::Hang(witness) => self.settle(run, witness, is_cut),
+            Ending::Hang(witness) => self.settle(witness, is_cut),
             Ending::Finished => {
                 (0..self.shown.len()).for_each(|warp| self.close_fold(warp));
                 self.narrator.board.warps.values_mut().for_each(|warp| warp.paths.clear());
@@ -244,14 +245,13 @@ impl Replay<'_> {
     }
 
     /// Puts the lanes where the witness has them. Where the steps stop short of it, the words as well.
-    fn settle(&mut self, run: &Run, witness: &Witness, is_cut: bool) {
+    fn settle(&mut self, witness: &Witness, is_cut: bool) {
         self.forget_words_if(is_cut);
         let Narrator { board, graph, .. } = &mut self.narrator;
         if is_cut {
             board.warps.values_mut().for_each(|warp| *warp = Default::default());
             for (&location, word) in &mut board.words {
-                let Some(known) = witness.words.iter().find(|it| it.location == run.describe(location))
-                else {
+                let Some(known) = witness.words.iter().find(|it| it.at == location) else {
                     continue;
                 };
                 (word.value, word.writer) =

@@ -240,7 +240,7 @@ impl<'a> Build<'a> {
             ),
             (warps > replay::MAX_WARPS as u64)
                 .then(|| format!("Of {warps} warps, {} are shown.", replay::MAX_WARPS)),
-            ((run.steps.len() as u64) < run.instructions)
+            run.is_traced_in_part()
                 .then(|| format!("Only the first {TRACED_STEPS} of {} steps were traced.", run.instructions)),
             (frames > 2 * replay::MAX_FRAMES)
                 .then(|| "The later steps are left out, up to the last.".to_owned()),

@@ -159,6 +159,11 @@ impl Run<'_> {
         self.global.bytes(region.start, region.size)
     }
 
+    /// Whether [`Run::steps`] stops short of the end.
+    pub fn is_traced_in_part(&self) -> bool {
+        (self.steps.len() as u64) < self.instructions
+    }
+
     /// A word in the user's terms.
     pub fn describe(&self, location: Location) -> String {
         location.describe(&self.program)

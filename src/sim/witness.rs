@@ -80,6 +80,8 @@ pub enum State {
 
 #[derive(Debug)]
 pub struct Word {
+    pub at: Location,
+    /// The same in the user's terms.
     pub location: String,
     /// For a word of global memory: what holds it, and at which offset.
     pub source: Option<(Source, u64)>,
@@ -252,6 +254,7 @@ fn word(program: &Program, recorder: &Recorder, location: Location, poll: &Poll)
             || matches!(atomic(writer), Some(CompareSwap | Exchange | Or)) && poll.held != Some(0)
     };
     Some(Word {
+        at: location,
         location: location.describe(program),
         source: program.source_of(location.address).filter(|_| location.space == Space::Global),
         value: poll.held?,

@@ -141,17 +141,18 @@ fn a_lock_that_is_tested_before_it_is_tried_has_one_winner() {
 fn a_function_that_no_kernel_calls_is_named_and_passed_over() {
     let project = Project::new(Cuda::V12);
     project.write(
-        "k.cu",
+        "k.cuh",
         format!("{FAULTY}__device__ void take(int* word) {{ while (atomicExch(word, 1)) {{}} }}"),
     );
-    explain(&project, "k.cu --arch sm_60").tells("no kernel calls take(int*)").prints("on sm_60 deadlocks");
+    explain(&project, "k.cuh --arch sm_60").tells("no kernel calls take(int*)").prints("on sm_60 deadlocks");
 }
 
 #[test]
 fn a_launch_too_large_to_trace_still_ends_in_its_cycle() {
     let project = project_with(Cuda::V12, "explain/ring.cu");
     let source = fs::read_to_string(project.path("ring.cu")).unwrap();
-    let late = "for (volatile int i = 0; i < 4000; ++i) {} locks += 4 * blockIdx.x; int payer";
+    let late =
+        "for (int i = 0; i < 20000; ++i) *(volatile int*)balances = i; locks += 4 * blockIdx.x; int payer";
     project.write("ring.cu", source.replace("int payer", late));
     explain(&project, "ring.cu --arch sm_90 --grid 4 --block 128 --arg zeros:4KiB --arg zeros:4KiB")
         .prints("Of 16 warps, 8 are shown.")
