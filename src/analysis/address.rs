@@ -1,9 +1,11 @@
 //! Where values come from, which of them are pointers, and when two accesses touch one word.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::value::Sum;
-use super::{Action, Exchange, Flow, Memory, Value, ValueId};
+use super::{Action, EventId, Exchange, Flow, Memory, Value, ValueId};
 use crate::ir::{Axis, Bank, Prim, Space, Special};
 
 /// A set of the things that a value is computed from.
@@ -27,7 +29,12 @@ pub struct Origins {
     pointers: FxHashSet<ValueId>,
     /// By place: the pointers that it may be counted from. None for a plain shared offset.
     bases: FxHashMap<ValueId, Vec<ValueId>>,
+    /// The writes that other threads see: by the varying part of their place, then by its constant.
+    writes: FxHashMap<Vec<(ValueId, u32)>, BTreeSet<(i64, EventId)>>,
 }
+
+/// No access is wider.
+const MAX_ACCESS_BYTES: i64 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alias {
@@ -74,6 +81,29 @@ impl Flow<'_> {
         self.compare(a, b, gap) != Alias::Distinct
     }
 
+    /// The writes with which another thread could touch the word of `access`, in no particular order.
+    pub fn writes_meeting<'a>(&'a self, access: &'a Memory) -> impl Iterator<Item = EventId> + 'a {
+        let place = self.values.sum_of(access.place);
+        let is_fixed = place.terms.iter().all(|term| self.origins.bases[&access.place].contains(&term.0));
+        let near = self.origins.writes.iter().flat_map(move |(terms, writes)| {
+            let reach = if is_fixed && *terms == place.terms { MAX_ACCESS_BYTES } else { 1 << 33 };
+            let constant = i64::from(place.constant as i32);
+            // From another pointer, all of them are as distinct as the first.
+            let is_related = |&(_, first): &(i64, EventId)| self.are_related(access, self.memory(first));
+            let reach = if writes.first().is_some_and(is_related) { reach } else { 0 };
+            writes.range((constant - reach, EventId(0))..(constant + reach, EventId(0)))
+        });
+        near.map(|&(_, write)| write).filter(|&write| self.may_meet(access, self.memory(write)))
+    }
+
+    /// Whether the two may count from one pointer.
+    fn are_related(&self, a: &Memory, b: &Memory) -> bool {
+        let [ours, theirs] = [a, b].map(|memory| &self.origins.bases[&memory.place]);
+        let fetched =
+            |bases: &[ValueId]| bases.iter().any(|&base| matches!(self.values[base], Value::Content(..)));
+        ours == theirs || ours.iter().any(|base| theirs.contains(base)) || fetched(ours) && fetched(theirs)
+    }
+
     /// `gap` is the distance from `b` to `a`.
     fn compare(&self, a: &Memory, b: &Memory, gap: Sum) -> Alias {
         if a.space != b.space && a.space != Space::Generic && b.space != Space::Generic {
@@ -84,16 +114,10 @@ impl Flow<'_> {
         if gap.terms.is_empty() {
             return if overlaps(constant) { Alias::Same } else { Alias::Distinct };
         }
-        let [ours, theirs] = [a, b].map(|memory| &self.origins.bases[&memory.place]);
-        let fetched =
-            |bases: &[ValueId]| bases.iter().any(|&base| matches!(self.values[base], Value::Content(..)));
-        let related = ours == theirs
-            || ours.iter().any(|base| theirs.contains(base))
-            || fetched(ours) && fetched(theirs);
         // Indices move in steps, so different fields of an array of structs never meet.
         let step = 1i64 << gap.terms.iter().map(|term| term.1.trailing_zeros()).min().unwrap_or(0);
         let nearest = constant.rem_euclid(step);
-        if related && (overlaps(nearest) || overlaps(nearest - step)) {
+        if self.are_related(a, b) && (overlaps(nearest) || overlaps(nearest - step)) {
             Alias::Maybe
         } else {
             Alias::Distinct
@@ -128,6 +152,14 @@ impl Flow<'_> {
             self.origins.bases.insert(place, bases);
             if let Action::Memory(memory) = &mut self.events[index].action {
                 (memory.space, memory.place) = (space, place);
+                if memory.writes() && memory.is_visible() {
+                    let Sum { constant, terms } = self.values.sum_of(place);
+                    self.origins
+                        .writes
+                        .entry(terms)
+                        .or_default()
+                        .insert(((constant as i32).into(), EventId(index as u32)));
+                }
             }
         }
     }
@@ -209,7 +241,7 @@ impl Flow<'_> {
 
     fn find_sources(&self) -> Vec<Sources> {
         let mut sources: Vec<_> = self.values.ids().map(|id| self.own_sources(id)).collect();
-        let mut choosers = FxHashMap::default();
+
         loop {
             let mut changed = false;
             for id in self.values.ids() {
@@ -217,12 +249,11 @@ impl Flow<'_> {
                 let direct = self.values.inputs(id).map(of).fold(of(id), |all, one| all | one);
                 let found = match &self.values[id] {
                     Value::Read(event, _) => direct | of(self.memory(*event).address) & Sources::INDIRECT,
-                    Value::Phi(block, _) => {
-                        let forks = choosers.entry(*block).or_insert_with(|| self.cfg.forks_before(*block));
-                        forks
-                            .iter()
-                            .fold(direct, |all, &fork| all | of(self.condition(fork)) & Sources::INDIRECT)
-                    }
+                    Value::Phi(block, _) => self
+                        .cfg
+                        .forks_before(*block)
+                        .iter()
+                        .fold(direct, |all, &fork| all | of(self.condition(fork)) & Sources::INDIRECT),
                     Value::Apply(prim, _) if prim.is_comparison() => direct & Sources::INDIRECT,
                     _ => direct,
                 };

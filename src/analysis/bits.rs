@@ -34,6 +34,7 @@ impl Bits {
         Bits { word: self.word, certain: self.certain & other.certain & !(self.word ^ other.word) }
     }
 
+    #[inline(always)]
     pub fn apply(prim: Prim, operands: &[Bits]) -> Bits {
         let mut words = [0; 8];
         words.iter_mut().zip(operands).for_each(|(word, operand)| *word = operand.word);

@@ -18,10 +18,7 @@ pub struct Event {
 #[derive(Clone, Debug)]
 pub enum Action {
     Memory(Memory),
-    Fence {
-        scope: Scope,
-        invalidates_cache: bool,
-    },
+    Fence(Scope),
     InvalidateCache,
     /// YIELD or NANOSLEEP.
     Yield,

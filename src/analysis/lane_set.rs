@@ -10,8 +10,9 @@ pub struct LaneSet(pub u32);
 impl LaneSet {
     pub const ALL: LaneSet = LaneSet(u32::MAX);
 
+    #[inline]
     pub fn of(test: impl Fn(usize) -> bool) -> LaneSet {
-        (0..WARP_SIZE).filter(|&lane| test(lane)).collect()
+        LaneSet((0..WARP_SIZE).fold(0, |set, lane| set | u32::from(test(lane)) << lane))
     }
 
     pub fn contains(self, lane: usize) -> bool {
@@ -27,7 +28,7 @@ impl LaneSet {
     }
 
     pub fn first(self) -> Option<usize> {
-        self.iter().next()
+        (!self.is_empty()).then(|| self.0.trailing_zeros() as usize)
     }
 
     pub fn iter(self) -> impl DoubleEndedIterator<Item = usize> + Clone {

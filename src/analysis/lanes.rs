@@ -1,22 +1,14 @@
-//! Evaluates values for the 32 lanes of one warp of a sample launch.
+//! A value in the 32 lanes of a sampled warp, and arithmetic on such values.
 
-use std::cell::RefCell;
-use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
-
+use super::LaneSet;
 use super::bits::Bits;
-use super::reach::Arrival;
-use super::scenario::scramble;
-use super::{EventId, Exchange, Flow, LaneSet, Operation, Scenario, Sources, Value, ValueId};
-use crate::cfg::BlockId;
-use crate::ir::{AtomicOp, Axis, Bank, Half, Prim, ShuffleMode, Space, Special, VoteMode, WARP_SIZE};
+use super::value::Sum;
+use crate::ir::{Prim, Sign, WARP_SIZE};
 
-/// Far above any stack limit, so that overflow checks pass.
-const STACK_TOP: u32 = 0x00ff_f000;
 /// The certain bits of a predicate that could go either way.
-const EITHER: u32 = !1;
+pub const EITHER: u32 = !1;
 
 /// What it takes for the sampled words to be the real ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,15 +31,15 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    fn uniform(bits: Bits, basis: Basis) -> Lanes {
+    pub(super) fn uniform(bits: Bits, basis: Basis) -> Lanes {
         Lanes { bits: [bits].into(), basis: basis.min(Basis::Launch) }
     }
 
-    fn symbol(word: u32) -> Lanes {
+    pub(super) fn symbol(word: u32) -> Lanes {
         Lanes::uniform(Bits::exact(word), Basis::Launch)
     }
 
-    fn each(basis: Basis, bits: impl FnMut(usize) -> Bits) -> Lanes {
+    pub(super) fn each(basis: Basis, bits: impl FnMut(usize) -> Bits) -> Lanes {
         let bits: [Bits; WARP_SIZE] = std::array::from_fn(bits);
         if basis == Basis::Exact && bits.iter().all(|&other| other == bits[0]) {
             return Lanes::uniform(bits[0], basis);
@@ -73,351 +65,94 @@ impl Lanes {
     }
 
     /// A uniform value, however unknown, is one number to the lanes that compare their ids with it.
-    fn pinned(&self, lane: usize) -> Bits {
-        if self.is_uniform() { Bits::exact(self.word(0)) } else { self.bits(lane) }
-    }
-}
-
-/// One warp of a sample launch, in the first pass of every loop unless [`Warp::next_pass`] says otherwise.
-pub struct Warp<'f> {
-    pub(super) flow: &'f Flow<'f>,
-    pub scenario: Scenario,
-    pub block: u32,
-    pub index: u32,
-    /// The loop that has gone round, and the warp before it did.
-    pub(super) earlier: Option<(BlockId, Rc<Warp<'f>>)>,
-    values: RefCell<FxHashMap<ValueId, Rc<Lanes>>>,
-    pub(super) arrivals: RefCell<FxHashMap<BlockId, Arrival>>,
-}
-
-impl<'f> Warp<'f> {
-    pub fn new(flow: &'f Flow<'f>, scenario: Scenario, block: u32, index: u32) -> Rc<Warp<'f>> {
-        Rc::new(Warp {
-            flow,
-            scenario,
-            block,
-            index,
-            earlier: None,
-            values: RefCell::default(),
-            arrivals: RefCell::default(),
-        })
+    /// In logic, though, a uniform predicate that could go either way stays so.
+    fn spread(&self, is_logic: bool) -> [Bits; WARP_SIZE] {
+        let first = self.bits[0];
+        let is_open = is_logic && first.truth().is_none() && first.word <= 1;
+        (*self.bits)
+            .try_into()
+            .unwrap_or_else(|_| [if is_open { first } else { Bits::exact(first.word) }; WARP_SIZE])
     }
 
-    pub fn next_pass(self: &Rc<Self>, header: BlockId) -> Rc<Warp<'f>> {
-        let earlier = Some((header, self.clone()));
-        Rc::new(Warp { earlier, values: RefCell::default(), arrivals: RefCell::default(), ..**self })
-    }
-
-    pub fn first_thread(&self) -> u32 {
-        self.index * WARP_SIZE as u32
-    }
-
-    pub fn describe(&self, lanes: LaneSet) -> String {
-        lanes.describe(self.first_thread())
-    }
-
-    pub fn address(&self, access: EventId) -> Rc<Lanes> {
-        self.value(self.flow.memory(access).address)
-    }
-
-    /// `id` as `block` sees it. Only the first passes of a loop are sampled, so what it leaves behind is unknown.
-    pub fn value_in(&self, id: ValueId, block: BlockId) -> Rc<Lanes> {
-        let lanes = self.value(id);
-        if !self.flow.outlives_loop(id, block) {
-            return lanes;
+    pub(super) fn sum(sum: &Sum, terms: &[Rc<Lanes>]) -> Lanes {
+        let add = |total: Bits, term: Bits, factor: u32| Bits {
+            word: total.word.wrapping_add(term.word.wrapping_mul(factor)),
+            certain: if term.is_exact() { total.certain } else { 0 },
+        };
+        let (start, scaled) = (Bits::exact(sum.constant), terms.iter().zip(&sum.terms));
+        if terms.iter().all(|term| term.is_uniform()) {
+            let total = scaled.fold(start, |total, (term, &(_, factor))| add(total, term.bits(0), factor));
+            return Lanes::uniform(total, weakest(terms));
         }
-        Rc::new(if self.flow.depends_on(id, Sources::THREAD) {
-            Lanes::each(Basis::Unproven, |lane| Bits::guess(lanes.word(lane)))
+        let mut totals = [start; WARP_SIZE];
+        for (term, &(_, factor)) in scaled {
+            for (total, bits) in totals.iter_mut().zip(term.spread(false)) {
+                *total = add(*total, bits, factor);
+            }
+        }
+        Lanes::each(weakest(terms), |lane| totals[lane])
+    }
+
+    pub(super) fn apply(prim: Prim, operands: &[Rc<Lanes>]) -> Lanes {
+        let mut lanes = if operands.iter().all(|operand| operand.is_uniform()) {
+            let bits: Vec<_> = operands.iter().map(|operand| operand.bits(0)).collect();
+            Lanes::uniform(Bits::apply(prim, &bits), weakest(operands))
         } else {
-            Lanes::uniform(Bits::guess(lanes.word(0)), Basis::Launch)
-        })
-    }
-
-    pub fn value(&self, id: ValueId) -> Rc<Lanes> {
-        if let Some((header, earlier)) = &self.earlier
-            && self.flow.values.home(id) < *header
+            lane_by_lane(prim, operands)
+        };
+        if lanes.is_uniform() && lanes.basis != Basis::Exact && prim.is_comparison() {
+            // Another launch could decide it the other way, but for all lanes alike.
+            lanes.bits[0].certain = EITHER;
+        }
+        // Dividing ids by a parameter makes groups whose size only the host knows, usually whole warps.
+        let by_unknown = |operand: &Rc<Lanes>| operand.is_uniform() && operand.basis == Basis::Launch;
+        let divides = matches!(prim, Prim::MulHigh(_) | Prim::Div(_) | Prim::Rem(_) | Prim::Shr(_));
+        if !lanes.is_uniform()
+            && divides
+            && operands
+                .iter()
+                .skip(1)
+                .chain(operands.first().filter(|_| !matches!(prim, Prim::Shr(_))))
+                .any(by_unknown)
         {
-            return earlier.value(id);
+            lanes.basis = Basis::Unproven;
         }
-        if let Some(lanes) = self.values.borrow().get(&id) {
-            return lanes.clone();
-        }
-        // It is kept, so this also bounds memory.
-        crate::cfg::effort::spend(size_of::<Lanes>());
-        let lanes = Rc::new(super::deep(|| self.compute(id)));
-        self.values.borrow_mut().insert(id, lanes.clone());
         lanes
     }
-
-    fn compute(&self, id: ValueId) -> Lanes {
-        let home = self.flow.values.home(id);
-        let value = &self.flow.values[id];
-        let operands: Vec<_> = value.operands().map(|operand| self.value_in(operand, home)).collect();
-        let unknown = |key: u32| {
-            Lanes::each(Basis::Unproven, |lane| Bits::guess(self.scenario.data(key ^ (lane as u32) << 24)))
-        };
-        match value {
-            Value::Undefined => Lanes::uniform(Bits::UNKNOWN, Basis::Launch),
-            Value::Const(word) => Lanes::uniform(Bits::exact(*word), Basis::Exact),
-            Value::Special(special) => self.special(*special),
-            Value::Bank(bank, _) => self.constant(id, *bank, &operands[0]),
-            Value::Symbol(_, Half::High) => Lanes::symbol(0),
-            Value::Symbol(name, Half::Low) => {
-                Lanes::symbol(Scenario::pointer(FxBuildHasher.hash_one(name) as u32))
-            }
-            Value::Argument(_) if self.flow.is_pointer(id) => {
-                Lanes::symbol(Scenario::pointer(id.index() as u32))
-            }
-            Value::Argument(_) => Lanes::symbol(self.scenario.parameter(4 * id.index() as u32)),
-            Value::Sum(sum) => combine(&operands, false, |bits| {
-                let mut words = bits.iter().map(|bits| bits.word);
-                let word = sum.eval(|_| words.next().unwrap_or(0));
-                if bits.iter().all(|bits| bits.is_exact()) { Bits::exact(word) } else { Bits::guess(word) }
-            }),
-            Value::Apply(prim, _) => apply(*prim, &operands),
-            Value::Read(event, word) => self.read(id, *event, *word),
-            Value::Phi(block, _) => self.phi(id, *block),
-            Value::Exchange(site, exchange, _) => self.exchange(*exchange, site.block, &operands),
-            Value::Opaque(..) if operands.iter().all(|operand| operand.is_uniform()) => {
-                Lanes::symbol(self.scenario.data(id.index() as u32))
-            }
-            Value::Opaque(..) | Value::Changing(..) | Value::Content(..) => unknown(id.index() as u32),
-        }
-    }
-
-    fn special(&self, special: Special) -> Lanes {
-        let exact = |word| Lanes::uniform(Bits::exact(word), Basis::Exact);
-        let shape = self.scenario.shape;
-        match special {
-            Special::LaneId => Lanes::each(Basis::Exact, |lane| Bits::exact(lane as u32)),
-            Special::ThreadId(axis) => Lanes::each(Basis::Exact, |lane| {
-                let stride: u32 = shape[..axis as usize].iter().product();
-                Bits::exact((self.first_thread() + lane as u32) / stride % shape[axis as usize])
-            }),
-            Special::WarpId => exact(self.index),
-            Special::BlockId(Axis::X) if !self.scenario.any_block => exact(self.block),
-            Special::BlockId(_) => Lanes::symbol(self.block),
-            Special::BlockDim(axis) => Lanes::symbol(shape[axis as usize]),
-            Special::GridDim(_) => Lanes::symbol(self.scenario.grid),
-            Special::StackTop => Lanes::symbol(STACK_TOP),
-            _ => Lanes::symbol(self.block),
-        }
-    }
-
-    fn constant(&self, id: ValueId, bank: Bank, offset: &Rc<Lanes>) -> Lanes {
-        let key = FxBuildHasher.hash_one(bank) as u32;
-        let is_high_word = |at: u32| {
-            let mut parameters = self.flow.root().attributes.parameters.iter().flatten();
-            bank == Bank::Parameters
-                && parameters.any(|parameter| parameter.size == 8 && parameter.offset + 4 == at)
-        };
-        let word = |at: u32| match self.flow.fixed_constant(bank, at) {
-            Some(word) => word,
-            None if self.flow.is_pointer(id) => Scenario::pointer(key ^ at),
-            None if is_high_word(at) => 0,
-            None => self.scenario.parameter(at),
-        };
-        if offset.is_uniform() {
-            return Lanes::symbol(word(offset.word(0)));
-        }
-        let is_fixed = self.flow.fixed_constant(bank, 0).is_some();
-        Lanes::each(if is_fixed { offset.basis } else { Basis::Unproven }, |lane| {
-            let word = word(offset.word(lane));
-            if is_fixed && offset.bits(lane).is_exact() { Bits::exact(word) } else { Bits::guess(word) }
-        })
-    }
-
-    fn read(&self, id: ValueId, event: EventId, index: u8) -> Lanes {
-        let (memory, block) = (self.flow.memory(event), self.flow[event].site.block);
-        let address = self.value_in(memory.address, block);
-        let active = self.at(event).together();
-        let first = address.word(active.first().unwrap_or(0));
-        let one_word = address.is_uniform()
-            || address.basis <= Basis::Launch && active.iter().all(|lane| address.word(lane) == first);
-        let content = |address: u32, varies: bool| {
-            let address = address.wrapping_add(4 * u32::from(index));
-            match self.flow.is_pointer(id) {
-                true if varies => {
-                    Scenario::pointer(self.scenario.data(address) ^ scramble(address & 0x7f00_0000))
-                }
-                true => Scenario::pointer(address),
-                false => memory.width.extend(self.scenario.data(address)),
-            }
-        };
-        match &memory.operation {
-            Operation::Atomic { op, .. } if memory.writes() => self.contend(event, *op, index, one_word),
-            _ if memory.space == Space::Local => {
-                Lanes::each(Basis::Unproven, |lane| Bits::guess(content(lane as u32, true)))
-            }
-            _ if one_word => Lanes::symbol(content(first, false)),
-            _ => Lanes::each(address.basis.max(Basis::Data), |lane| {
-                Bits::guess(content(address.word(lane), true))
-            }),
-        }
-    }
-
-    /// What an atomic returns when the lanes apply it in turn. On one word they get different
-    /// tickets, and only the first can win a comparison.
-    fn contend(&self, event: EventId, op: AtomicOp, index: u8, one_word: bool) -> Lanes {
-        let (memory, active) = (self.flow.memory(event), self.at(event).together());
-        let address = self.address(event);
-        let mut contents = FxHashMap::<u32, u64>::default();
-        let mut results = [0; WARP_SIZE];
-        for lane in active.iter() {
-            let word = |id| self.value(id).word(lane);
-            let content = contents.entry(address.word(lane)).or_insert_with(|| match &memory.operation {
-                Operation::Atomic { compare, .. } if !compare.is_empty() => u64::from(word(compare[0])),
-                // Warps draw their tickets one after another.
-                _ if op == AtomicOp::Add => {
-                    let earlier = (self.block * self.scenario.warps() + self.index) * active.len() as u32;
-                    u64::from(earlier.wrapping_mul(memory.after(0, word) as u32))
-                }
-                _ => 0,
-            });
-            results[lane] = memory.result(*content, index, word);
-            *content = memory.after(*content, word);
-        }
-        if let (1, Some(only)) = (active.len(), active.first()) {
-            return Lanes::symbol(results[only]);
-        }
-        let ranks = one_word
-            && matches!(
-                op,
-                AtomicOp::Add
-                    | AtomicOp::Increment
-                    | AtomicOp::CompareSwap
-                    | AtomicOp::Exchange
-                    | AtomicOp::Or
-            );
-        let certain = |lane| ranks && active.contains(lane) && active.first() != Some(lane);
-        Lanes::each(address.basis.max(Basis::Data), |lane| {
-            if certain(lane) { Bits::exact(results[lane]) } else { Bits::guess(results[lane]) }
-        })
-    }
-
-    fn phi(&self, id: ValueId, block: BlockId) -> Lanes {
-        let cfg = &self.flow.cfg;
-        let round = self.earlier.as_ref().filter(|(header, _)| *header == block);
-        let source = round.map_or(self, |(_, earlier)| earlier);
-        let ways = self.flow.values.ways(id).iter().filter(|way| (way.0 >= block) == round.is_some());
-        let ways: Vec<_> = ways.map(|&(from, value)| (source.edge(from, block), value)).collect();
-        let mut possible: Vec<_> = ways.iter().filter(|way| !way.0.possible().is_empty()).collect();
-        if possible.is_empty() {
-            possible.extend(ways.first());
-        }
-        let possible: Vec<_> =
-            possible.iter().map(|(arrival, value)| (arrival, source.value_in(*value, block))).collect();
-        let floor = if cfg.is_header(block) { Basis::Launch } else { Basis::Exact };
-        let mut basis = possible.iter().map(|way| way.1.basis).fold(floor, Basis::max);
-        let mut uniform = possible.iter().all(|way| way.1.is_uniform());
-        if possible.len() > 1 {
-            let forks = if round.is_some() {
-                cfg.latches(block)
-                    .flat_map(|latch| std::iter::once(latch).chain(cfg.controllers(latch).iter().copied()))
-                    .collect()
-            } else {
-                cfg.forks_before(block)
-            };
-            for fork in forks {
-                let condition = source.value_in(self.flow.condition(fork), block);
-                basis = basis.max(condition.basis);
-                uniform &= condition.is_uniform();
-            }
-        }
-        let bits = |lane: usize| {
-            let likeliest = possible
-                .iter()
-                .min_by_key(|way| way.0.detours(lane))
-                .map_or(Bits::UNKNOWN, |way| way.1.bits(lane));
-            let open = possible.iter().filter(|way| way.0.possible().contains(lane));
-            open.fold(likeliest, |bits, way| bits.or_else(way.1.bits(lane)))
-        };
-        let present = possible.iter().find_map(|way| way.0.possible().first()).unwrap_or(0);
-        if uniform { Lanes::uniform(bits(present), basis) } else { Lanes::each(basis, bits) }
-    }
-
-    fn exchange(&self, exchange: Exchange, block: BlockId, operands: &[Rc<Lanes>]) -> Lanes {
-        let active = self.arrival(block).together();
-        let Some(value) = operands.first() else { return Lanes::symbol(0) };
-        let verdict =
-            |holds: bool| Lanes::uniform(Bits { word: u32::from(holds), certain: EITHER }, Basis::Launch);
-        let ayes = value.holds() & active;
-        match exchange {
-            Exchange::Ballot => Lanes::symbol(ayes.0),
-            Exchange::Vote(VoteMode::All) => verdict(ayes == active),
-            Exchange::Vote(VoteMode::Equal) => verdict(ayes == active || ayes.is_empty()),
-            Exchange::Vote(VoteMode::Any) | Exchange::BlockVote => verdict(!ayes.is_empty()),
-            Exchange::Reduce(prim) => Lanes::symbol(
-                active.iter().map(|lane| value.word(lane)).reduce(|a, b| prim.eval(&[a, b])).unwrap_or(0),
-            ),
-            Exchange::Match => {
-                let basis = operands.iter().map(|operand| operand.basis).fold(Basis::Launch, Basis::max);
-                let peers =
-                    |lane| active.filter(|peer| operands.iter().all(|key| key.word(peer) == key.word(lane)));
-                Lanes::each(basis, |lane| Bits::exact(peers(lane).0))
-            }
-            Exchange::Shuffle(_) if value.is_uniform() => Lanes::uniform(value.bits(0), value.basis),
-            Exchange::Shuffle(mode) => {
-                let (from, clamp) = (&operands[1], &operands[2]);
-                let source = |lane: usize| {
-                    mode.source(lane as u32, from.word(lane), clamp.word(lane))
-                        .map_or(lane, |source| source as usize)
-                };
-                if mode == ShuffleMode::Index
-                    && from.is_uniform()
-                    && (0..WARP_SIZE).all(|lane| source(lane) == source(0))
-                {
-                    return Lanes::symbol(value.word(source(0)));
-                }
-                // A reduction leaves equal values in all lanes, which samples of floats need not show.
-                let floor = if mode == ShuffleMode::Index { from.basis } else { Basis::Unproven };
-                Lanes::each(value.basis.max(floor), |lane| {
-                    if floor == Basis::Exact {
-                        value.bits(source(lane))
-                    } else {
-                        Bits::guess(value.word(source(lane)))
-                    }
-                })
-            }
-        }
-    }
 }
 
-fn apply(prim: Prim, operands: &[Rc<Lanes>]) -> Lanes {
+fn weakest(operands: &[Rc<Lanes>]) -> Basis {
+    operands.iter().map(|operand| operand.basis).max().unwrap_or(Basis::Exact)
+}
+
+fn lane_by_lane(prim: Prim, operands: &[Rc<Lanes>]) -> Lanes {
     let is_logic = matches!(prim, Prim::And | Prim::Or | Prim::Xor | Prim::Select | Prim::Permute);
-    let mut lanes = combine(operands, is_logic, |bits| Bits::apply(prim, bits));
-    if lanes.is_uniform() && lanes.basis != Basis::Exact && prim.is_comparison() {
-        // Another launch could decide it the other way, but for all lanes alike.
-        lanes.bits[0].certain = EITHER;
+    let (basis, spread) = (weakest(operands), |operand: &Rc<Lanes>| operand.spread(is_logic));
+    // Each arm names its primitive again, so that the compiler can vectorise it.
+    macro_rules! each {
+        ($prim:expr, $($operand:ident),+) => {{
+            $(let $operand = spread($operand);)+
+            Lanes::each(basis, |lane| Bits::apply($prim, &[$($operand[lane]),+]))
+        }};
     }
-    // Dividing ids by a parameter makes groups whose size only the host knows, usually whole warps.
-    let by_unknown = |operand: &Rc<Lanes>| operand.is_uniform() && operand.basis == Basis::Launch;
-    let divides = matches!(prim, Prim::MulHigh(_) | Prim::Div(_) | Prim::Rem(_) | Prim::Shr(_));
-    if !lanes.is_uniform()
-        && divides
-        && operands
-            .iter()
-            .skip(1)
-            .chain(operands.first().filter(|_| !matches!(prim, Prim::Shr(_))))
-            .any(by_unknown)
-    {
-        lanes.basis = Basis::Unproven;
-    }
-    lanes
-}
-
-/// Applies `op` lane by lane. In logic, a uniform predicate that could go either way stays so.
-fn combine(operands: &[Rc<Lanes>], is_logic: bool, op: impl Fn(&[Bits]) -> Bits) -> Lanes {
-    let basis = operands.iter().map(|operand| operand.basis).max().unwrap_or(Basis::Exact);
-    let mut bits: Vec<_> = operands.iter().map(|operand| operand.bits(0)).collect();
-    if operands.iter().all(|operand| operand.is_uniform()) {
-        return Lanes::uniform(op(&bits), basis);
-    }
-    Lanes::each(basis, |lane| {
-        for (bits, operand) in bits.iter_mut().zip(operands) {
-            let is_open = is_logic && operand.bits(lane).certain & 1 == 0 && operand.word(lane) <= 1;
-            *bits = if is_open { operand.bits(lane) } else { operand.pinned(lane) };
+    match (prim, operands) {
+        (Prim::And, [a, b]) => each!(Prim::And, a, b),
+        (Prim::Or, [a, b]) => each!(Prim::Or, a, b),
+        (Prim::Xor, [a, b]) => each!(Prim::Xor, a, b),
+        (Prim::Eq, [a, b]) => each!(Prim::Eq, a, b),
+        (Prim::Less(Sign::Signed), [a, b]) => each!(Prim::Less(Sign::Signed), a, b),
+        (Prim::Less(Sign::Unsigned), [a, b]) => each!(Prim::Less(Sign::Unsigned), a, b),
+        (Prim::Select, [a, b, c]) => each!(Prim::Select, a, b, c),
+        (Prim::Carry, [a, b, c]) => each!(Prim::Carry, a, b, c),
+        (_, [a, b]) => each!(prim, a, b),
+        _ => {
+            let operands: Vec<_> = operands.iter().map(spread).collect();
+            let mut bits = Vec::new();
+            Lanes::each(basis, |lane| {
+                bits.clear();
+                bits.extend(operands.iter().map(|operand| operand[lane]));
+                Bits::apply(prim, &bits)
+            })
         }
-        op(&bits)
-    })
+    }
 }

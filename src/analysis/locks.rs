@@ -186,16 +186,14 @@ impl Kernel<'_> {
     fn is_never_released(&self, lock: &Lock) -> bool {
         let (flow, word, wait) = (self.flow, self.flow.memory(lock.acquire), self.wait_of(lock));
         let may_release = |write: &Memory| {
-            write.writes()
-                && write.operation != word.operation
-                && (flow.alias(word, write) == Alias::Same
-                    || flow.may_meet(word, write) && self.opens(lock, write))
+            write.operation != word.operation
+                && (flow.alias(word, write) == Alias::Same || self.opens(lock, write))
         };
         let is_claim = word.operands().any(|operand| flow.depends_on(operand, Sources::THREAD));
         wait.acquire.is_some()
             && wait.open == 0
             && !is_claim
-            && !flow.accesses().any(|(_, write)| may_release(write))
+            && !flow.writes_meeting(word).any(|write| may_release(flow.memory(write)))
             && self.is_wanted_twice(lock.acquire)
     }
 

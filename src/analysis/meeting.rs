@@ -83,9 +83,8 @@ fn split<'f>(warp: &Rc<Warp<'f>>, site: Site, condition: ValueId) -> Option<Spli
     is_split.then(|| Split { site, warp: warp.clone(), sides, basis: lanes.basis.max(arrival.basis) })
 }
 
-/// Warps of blocks with whole rows, made afresh so that their values do not pile up.
+/// Warps of blocks with whole rows.
 fn warps<'f>(kernel: &Kernel<'f>) -> impl Iterator<Item = Rc<Warp<'f>>> {
-    let flow = kernel.flow;
     let scenarios = kernel.samples.scenarios.clone().into_iter();
     scenarios
         .filter(|scenario| {
@@ -94,7 +93,7 @@ fn warps<'f>(kernel: &Kernel<'f>) -> impl Iterator<Item = Rc<Warp<'f>>> {
         .flat_map(move |scenario| {
             let indices =
                 (0..scenario.warps()).filter(move |&index| index < 4 || index + 1 == scenario.warps());
-            indices.map(move |index| Warp::new(flow, scenario, 0, index))
+            indices.map(move |index| kernel.samples.warp(scenario, 0, index))
         })
 }
 
@@ -119,10 +118,22 @@ pub fn mismatches<'f>(kernel: &Kernel<'f>) -> Vec<Mismatch<'f>> {
     });
     let forks = forks.map(|block| (cfg.last(block), flow.condition(block)));
     let mut places: Vec<_> = forks.chain(syncs.iter().map(|event| (event.site, event.guard))).collect();
-    places.retain(|&(_, condition)| flow.depends_on(condition, Sources::THREAD));
+    // Lanes can miss each other only if one of them insists on its own instruction.
+    let insisting =
+        syncs.iter().filter(|event| !matches!(event.action, Action::WarpSync { anywhere: true, .. }));
+    let can_insist = cfg.reaching(insisting.map(|event| event.site.block));
+    places.retain(|&(site, condition)| {
+        can_insist[site.block.index()] && flow.depends_on(condition, Sources::THREAD)
+    });
     let mut found: Vec<Mismatch> = Vec::new();
     for warp in warps(kernel).take_while(|_| syncs.len() > 1) {
         places.retain(|&(site, condition)| {
+            // What cannot be proved of one warp cannot be proved of the next.
+            if warp.value_in(condition, site.block).basis == Basis::Unproven
+                && !warp.arrival(site.block).sampled().is_empty()
+            {
+                return false;
+            }
             let splits = warp.clone().passes(site.block).filter_map(|warp| split(&warp, site, condition));
             let Some(mismatch) = { splits }.find_map(|split| mismatch(flow, &controls, split)) else {
                 return true;
@@ -132,6 +143,7 @@ pub fn mismatches<'f>(kernel: &Kernel<'f>) -> Vec<Mismatch<'f>> {
             }
             false
         });
+        warp.forget();
     }
     found
 }
@@ -224,13 +236,22 @@ impl Runner<'_, '_> {
         for _ in 0..MAX_BLOCKS {
             let block = self.at.block;
             let from = self.at;
-            let mut events = flow.events_in(block).filter(|(_, event)| event.site >= from).peekable();
+            let mut events = flow
+                .events_in(block)
+                .filter(|(_, event)| event.site >= from && is_sync(&event.action))
+                .peekable();
             while let Some((id, event)) = events.next() {
-                if !is_sync(&event.action) || self.word(event.guard)? & 1 == 0 {
+                if self.word(event.guard)? & 1 == 0 {
                     continue;
                 }
                 // The warp sync that the compiler puts before a barrier is part of it.
-                let is_prelude = events.peek().is_some_and(|(_, next)| matches!((&event.action, &next.action), (Action::WarpSync { .. }, Action::Barrier(barrier)) if barrier.waits));
+                let is_prelude = events.peek().is_some_and(|(_, next)| match (&event.action, &next.action) {
+                    (&Action::WarpSync { mask, anywhere }, Action::Barrier(_)) => {
+                        anywhere && next.site.instruction <= event.site.instruction + 2
+                            || flow.values.as_constant(mask) == Some(u32::MAX) && !anywhere
+                    }
+                    _ => false,
+                });
                 if !is_prelude {
                     self.at.instruction = event.site.instruction + 1;
                     return Some(if matches!(event.action, Action::Barrier(_)) {

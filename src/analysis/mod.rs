@@ -1,7 +1,7 @@
-//! What a kernel does with locks, waits and barriers. `docs/architecture.md` gives the method.
+//! What a kernel does with locks, waits and barriers. `docs/analysis.md` gives the method.
 //!
 //! * Values: [`flow`] turns registers and stack slots into expressions.
-//! * Lanes: [`lanes`] evaluates those for the threads of a few sample launches.
+//! * Lanes: [`warp`] evaluates those for the threads of a few sample launches.
 //! * Waits: [`waits`] runs each loop alone, to see whether it depends on another thread.
 //! * Locks: [`locks`] follows the holder.
 //! * Progress: [`progress`], [`signals`] and [`meeting`] ask who can run while whom spins or waits.
@@ -29,6 +29,7 @@ mod state;
 mod transfer;
 mod value;
 mod waits;
+mod warp;
 mod writers;
 
 use std::cell::OnceCell;
@@ -38,9 +39,9 @@ pub use contention::{Contention, Rivals};
 pub use event::{Action, Barrier, Event, EventId, Memory, Operation};
 pub use flow::{Flow, Refusal};
 pub use lane_set::LaneSet;
-pub use lanes::{Basis, Warp};
+pub use lanes::Basis;
 pub use locks::{Holder, Lock};
-pub use meeting::{Mismatch, Split, Stop, split_at};
+pub use meeting::{Mismatch, Stop, split_at};
 pub use nesting::{Nesting, NestingFault};
 pub use obstacles::Obstacle;
 pub use progress::{Escape, Parting};
@@ -48,6 +49,7 @@ pub use scenario::{Samples, Scenario};
 pub use signals::{Needs, Starvation};
 pub use value::{Exchange, Value, ValueId, Values};
 pub use waits::Wait;
+pub use warp::Warp;
 
 /// A kernel with its waits and locks found: what every rule starts from.
 pub struct Kernel<'f> {

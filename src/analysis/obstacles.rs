@@ -24,14 +24,14 @@ impl Obstacle {
 }
 
 impl Waiter<'_, '_> {
-    /// `escapes` are the ways from a successful pass of the wait to the writes.
-    pub fn obstacle(&self, write: &Write, escapes: &[Escape]) -> Option<Obstacle> {
+    /// `escapes` gives the ways from a successful pass of the wait to the writes.
+    pub fn obstacle<'e>(&self, write: &Write, escapes: impl Fn() -> &'e [Escape]) -> Option<Obstacle> {
         if self.shares_warp(write) && write.lane == self.lane {
             return None;
         }
         let can_starve = self.shares_warp(write) && self.wait.yields.is_none();
         let divergence =
-            || can_starve.then(|| self.parting(write, escapes)).flatten().map(Obstacle::Divergence);
+            || can_starve.then(|| self.parting(write, escapes())).flatten().map(Obstacle::Divergence);
         self.sync_before(write).map(Obstacle::Sync).or_else(divergence)
     }
 

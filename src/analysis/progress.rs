@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::paths::Step;
 use super::{Action, EventId, Kernel, Value, Wait, Warp};
-use crate::cfg::{BlockId, Mark, Site};
+use crate::cfg::{BlockId, Mark, Region, Site};
 
 /// Where the winner's way leaves that of the spinners for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -132,6 +132,7 @@ impl Kernel<'_> {
                 opened.push(region);
                 None
             }
+            Action::Mark(Mark::Join(Region::Before(_))) => None,
             Action::Mark(Mark::Join(region)) => (!opened.contains(&region)).then_some(id),
             Action::WarpSync { .. } => Some(id),
             Action::Barrier(barrier) => barrier.waits.then_some(id),

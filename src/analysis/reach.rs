@@ -23,8 +23,12 @@ impl Arrival {
         self.detours[lane]
     }
 
+    pub fn can_bring(&self, lane: usize) -> bool {
+        self.detours[lane] != NEVER
+    }
+
     pub fn possible(&self) -> LaneSet {
-        LaneSet::of(|lane| self.detours[lane] != NEVER)
+        LaneSet::of(|lane| self.can_bring(lane))
     }
 
     /// The lanes that arrive in the sample as it is.
@@ -34,8 +38,8 @@ impl Arrival {
 
     /// The lanes that arrive in the nearest launch in which any does.
     pub fn together(&self) -> LaneSet {
-        let fewest = self.detours.iter().min().filter(|&&fewest| fewest != NEVER);
-        LaneSet::of(|lane| Some(&self.detours[lane]) == fewest)
+        let fewest = self.detours.into_iter().fold(NEVER - 1, u8::min);
+        LaneSet::of(|lane| self.detours[lane] == fewest)
     }
 
     fn or(self, other: Arrival) -> Arrival {
@@ -77,11 +81,11 @@ impl Warp<'_> {
         {
             return earlier.arrival(block);
         }
-        if let Some(&arrival) = self.arrivals.borrow().get(&block) {
+        if let Some(&arrival) = self.memo.borrow().arrivals.get(&block) {
             return arrival;
         }
         let arrival = super::deep(|| self.find_arrival(block));
-        self.arrivals.borrow_mut().insert(block, arrival);
+        self.memo.borrow_mut().arrivals.insert(block, arrival);
         arrival
     }
 
@@ -105,9 +109,18 @@ impl Warp<'_> {
         }
     }
 
-    pub(super) fn edge(&self, from: BlockId, to: BlockId) -> Arrival {
+    pub fn edge(&self, from: BlockId, to: BlockId) -> Arrival {
+        if let Some(&arrival) = self.memo.borrow().edges.get(&(from, to)) {
+            return arrival;
+        }
+        let arrival = self.find_edge(from, to);
+        self.memo.borrow_mut().edges.insert((from, to), arrival);
+        arrival
+    }
+
+    fn find_edge(&self, from: BlockId, to: BlockId) -> Arrival {
         let (cfg, arrival) = (&self.flow.cfg, self.arrival(from));
-        if arrival.possible().is_empty() || matches!(cfg[from].end, End::Next(_)) {
+        if matches!(cfg[from].end, End::Next(_)) || arrival.possible().is_empty() {
             return arrival;
         }
         let id = self.flow.condition(from);
@@ -125,7 +138,7 @@ impl Warp<'_> {
             .is_some_and(|header| !cfg.loop_contains(header, to) && self.flow.values.home(id) >= header);
         if leaves && (condition.basis > Basis::Launch || (goes & arrival.together()).is_empty()) {
             // Those that stay in this pass leave in a later one.
-            let exits = cfg.loop_of(from).map_or(0, |header| cfg.loop_exits(header).count());
+            let exits = cfg.loop_of(from).map_or(0, |header| cfg.loop_exits(header).take(2).count());
             let leave_now = !(goes & arrival.together()).is_empty();
             return arrival.through(&condition, |_| leave_now || exits == 1, |_| false);
         }

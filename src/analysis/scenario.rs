@@ -121,9 +121,21 @@ impl<'f> Samples<'f> {
         Self::blocks(scenario).flat_map(move |block| self.block(scenario, block))
     }
 
+    /// The warps of a small launch on zeroed memory.
+    pub fn zeroed(&self) -> impl Iterator<Item = Rc<Warp<'f>>> + '_ {
+        let scenarios = self.scenarios.iter().filter(|scenario| scenario.data_limit == 1);
+        scenarios.flat_map(|&scenario| self.launch(scenario))
+    }
+
     /// Every sampled warp, the ordinary launch first.
     pub fn all(&self) -> impl Iterator<Item = Rc<Warp<'f>>> + '_ {
         self.scenarios.iter().flat_map(|&scenario| self.launch(scenario))
+    }
+}
+
+impl Drop for Samples<'_> {
+    fn drop(&mut self) {
+        self.warps.get_mut().values().for_each(|warp| warp.forget());
     }
 }
 

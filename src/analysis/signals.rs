@@ -3,6 +3,8 @@
 //! A wait starves if the word keeps the waiter in, an obstructed write would let it out, and no
 //! other write does.
 
+use std::cell::OnceCell;
+
 use super::writers::{Waiter, Write};
 use super::{Action, Alias, Basis, Escape, EventId, Kernel, Obstacle, Samples, Sources, Wait};
 use crate::ir::{Space, WARP_SIZE};
@@ -34,13 +36,16 @@ impl Kernel<'_> {
         let writes = self.possible_writes(wait);
         let scenarios =
             self.samples.scenarios.iter().filter(|scenario| !scenario.any_block && !writes.is_empty());
+        let escapes = OnceCell::new();
         let mut warps = scenarios.flat_map(|&scenario| {
             let warps =
                 self.samples.launch(scenario).flat_map(|warp| warp.passes(self.flow[wait.poll].site.block));
             warps.filter(|warp| !warp.at(wait.poll).together().is_empty()).take(WARPS_TRIED)
         });
         warps.find_map(|warp| {
-            let escapes = self.escapes(wait, &warp, |event| writes.contains(&event));
+            let escapes = || {
+                escapes.get_or_init(|| self.escapes(wait, &warp, |event| writes.contains(&event))).as_slice()
+            };
             let lanes = warp.at(wait.poll).together().iter();
             let mut lanes = lanes.clone().take(LANES_TRIED).chain(lanes.skip(LANES_TRIED).last());
             lanes.find_map(|lane| Waiter::new(self, wait, &warp, lane).starvation(&writes, &escapes))
@@ -49,7 +54,7 @@ impl Kernel<'_> {
 }
 
 impl<'f> Waiter<'_, 'f> {
-    fn starvation(&self, events: &[EventId], escapes: &[Escape]) -> Option<Starvation> {
+    fn starvation<'e>(&self, events: &[EventId], escapes: &impl Fn() -> &'e [Escape]) -> Option<Starvation> {
         let (mut free, mut blocked) = (Vec::new(), Vec::new());
         for write in self.writes_in(self.warp.block, events) {
             match self.obstacle(&write, escapes) {
@@ -90,7 +95,7 @@ impl<'f> Waiter<'_, 'f> {
         Some(Starvation { write: write.event, obstacle: *obstacle, waiter, writer, needs })
     }
 
-    fn is_ordinary(&self, write: &Write) -> bool {
+    fn is_ordinary(&self, write: &Write<'f>) -> bool {
         let sides = [(&self.warp, self.wait.poll, self.lane), (&write.warp, write.event, write.lane)];
         self.warp.scenario.ordinary
             && sides

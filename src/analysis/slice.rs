@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Alias, EventId, Flow, Memory, Value, ValueId};
+use super::{Action, Alias, Event, EventId, Flow, Memory, Value, ValueId};
 use crate::cfg::{BlockId, End};
 use crate::ir::{Coherence, Space};
 
@@ -19,6 +19,8 @@ pub struct Slice {
     pub inputs: BTreeSet<ValueId>,
     /// The accesses to memory that other threads see, whose results count.
     pub reads: Vec<EventId>,
+    /// Those of them that may read one word again and again.
+    pub polls: Vec<EventId>,
     blocks: BTreeSet<BlockId>,
 }
 
@@ -34,7 +36,8 @@ impl Slice {
     pub fn of_possible_wait(flow: &Flow, header: BlockId) -> Option<Slice> {
         let cfg = &flow.cfg;
         let (forks, events, values, inputs, blocks) = Default::default();
-        let mut slice = Slice { header, forks, events, values, inputs, blocks, reads: Vec::new() };
+        let mut slice =
+            Slice { header, forks, events, values, inputs, blocks, reads: Vec::new(), polls: Vec::new() };
         let is_check =
             |from, to: BlockId| cfg[to].end == End::Trap && flow.values.home(flow.condition(from)) < header;
         let exits = cfg.loop_exits(header).filter(|&(from, to)| flow.is_live(from) && !is_check(from, to));
@@ -54,6 +57,8 @@ impl Slice {
             });
             let needs: Vec<_> = writes.map(|(id, _)| Need::Event(id)).collect();
             if needs.is_empty() {
+                slice.polls =
+                    slice.reads.iter().copied().filter(|&read| slice.may_reread(flow, read)).collect();
                 return Some(slice);
             }
             slice.include(flow, needs);
@@ -119,11 +124,24 @@ impl Slice {
         })
     }
 
-    /// Atomic and volatile reads always might. A plain one must keep its address on some way round.
+    /// Whether the loop itself computes what `read` finds, with the block meeting at a barrier in each pass.
+    fn is_teamwork(&self, flow: &Flow, read: &Memory) -> bool {
+        let is_on_every_way =
+            |block| flow.cfg.latches(self.header).all(|latch| flow.cfg.dominates(block, latch));
+        let events = || flow.events_in_loop(self.header).map(|(_, event)| event);
+        events().any(|event| matches!(event.action, Action::Barrier(_)) && is_on_every_way(event.site.block))
+            && events().filter_map(Event::memory).any(|write| write.writes() && flow.may_meet(read, write))
+    }
+
+    /// Atomic and volatile reads always might. A plain one must keep its address, or at least keep it on
+    /// some way round and read what this kernel writes: otherwise the loop is a search or a parser.
     fn may_reread(&self, flow: &Flow, read: EventId) -> bool {
         let memory = flow.memory(read);
         if matches!(memory.coherence, Coherence::Strong(_)) || memory.is_atomic() {
             return true;
+        }
+        if self.is_teamwork(flow, memory) {
+            return false;
         }
         let is_phi = |id| matches!(flow.values[id], Value::Phi(..));
         let parts = flow.values.closure([memory.address], |id| !self.is_input(flow, id) && !is_phi(id));
@@ -131,7 +149,10 @@ impl Slice {
         let keeps = |phi, latch| {
             flow.values.closure([flow.values.way(phi, latch)], |id| id != phi && is_phi(id)).contains(&phi)
         };
-        flow.cfg.latches(self.header).any(|latch| moving.iter().all(|&phi| keeps(phi, latch)))
+        let is_written = || flow.writes_meeting(memory).next().is_some();
+        moving.is_empty()
+            || flow.cfg.latches(self.header).any(|latch| moving.iter().all(|&phi| keeps(phi, latch)))
+                && is_written()
     }
 }
 

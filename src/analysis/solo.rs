@@ -15,6 +15,8 @@ use crate::ir::VoteMode;
 /// Enough for a doubling back-off to settle.
 const MAX_PASSES: usize = 48;
 const MAX_BLOCKS: usize = 20_000;
+/// A loop that comes to new words in this many passes is a traversal too.
+const MAX_FRESH_PASSES: usize = 4;
 /// Longer chains of loads, each addressed by the one before, are a traversal.
 const MAX_CHAIN: u8 = 4;
 
@@ -81,10 +83,6 @@ impl Run {
         if let Outcome::Spins(first) = self.outcome { &self.passes[first..] } else { &[] }
     }
 
-    pub fn spins(&self) -> bool {
-        matches!(self.outcome, Outcome::Spins(_))
-    }
-
     pub fn touches(&self) -> impl Iterator<Item = &Touch> {
         self.passes.iter().flat_map(|pass| &pass.touches)
     }
@@ -144,7 +142,13 @@ pub fn run_with_help(
                 machine.cells.insert(address, (content, 0));
                 (history, passes) = Default::default();
             }
-            if passes.len() > MAX_PASSES || carried.iter().any(|word| word.chain > MAX_CHAIN) {
+            let mut sizes: Vec<_> =
+                history.iter().filter(|visit| visit.0 == block).map(|visit| visit.2.len()).collect();
+            sizes.dedup();
+            if passes.len() > MAX_PASSES
+                || sizes.len() > MAX_FRESH_PASSES
+                || carried.iter().any(|word| word.chain > MAX_CHAIN)
+            {
                 break;
             }
             history.push((block, carried, machine.cells.clone(), passes.len()));

@@ -100,7 +100,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
                 };
                 self.access(access, operation, outputs);
             }
-            &Op::Fence { scope, invalidates_cache } => self.event(Action::Fence { scope, invalidates_cache }),
+            &Op::Fence { scope, .. } => self.event(Action::Fence(scope)),
             Op::InvalidateCache => self.event(Action::InvalidateCache),
             Op::Mbarrier { op, .. } => match op {
                 MbarrierOp::Arrive { token, .. } => self.foreign(token.iter().flatten().copied()),

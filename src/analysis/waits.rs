@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
 use super::paths::Facts;
 use super::slice::Slice;
 use super::solo::{self, Pass, Run, Thread, Touch};
@@ -15,6 +17,8 @@ const MAX_CONTENTS: usize = 24;
 const MAX_THREADS: usize = 8;
 /// Words that are varied one at a time.
 const MAX_WORDS: usize = 6;
+/// Contents tried that lead to one and the same spin, until a way out of it is found.
+const MAX_TRIES: usize = 4;
 
 #[derive(Debug)]
 pub struct Wait {
@@ -97,19 +101,29 @@ pub fn find(flow: &Flow, samples: &Samples) -> Vec<Wait> {
     // Inner loops first: a wait belongs to the smallest loop that shows it.
     for header in flow.cfg.blocks().rev().filter(|&block| flow.cfg.is_header(block) && flow.is_live(block)) {
         let Some(slice) = Slice::of_possible_wait(flow, header).map(Rc::new) else { continue };
+        // The loop around a wait adds nothing to it, unless it also tries to take the word.
+        let is_new = |poll: &EventId| !waits.contains_key(poll) || flow.memory(*poll).writes();
+        if !slice.polls.iter().any(is_new) {
+            continue;
+        }
+        let t0 = std::time::Instant::now(); //DBG
         for thread in threads(flow, samples, &slice) {
             let contents = contents_to_try(flow, &slice, &thread);
-            let mut seen = Vec::new();
+            let mut tries = FxHashMap::<Vec<BlockId>, usize>::default();
             for failing in memories(flow, &slice, &contents) {
                 let run =
                     solo::run(flow, &slice, &thread, |event, _| failing.get(&event).copied().unwrap_or(0));
                 let cycle: Vec<_> = run.cycle().iter().flat_map(|pass| pass.blocks.iter().copied()).collect();
-                if cycle.is_empty() || seen.contains(&cycle) {
+                let tries = tries.entry(cycle.clone()).or_default();
+                *tries += 1;
+                if cycle.is_empty() || *tries > MAX_TRIES {
                     continue;
                 }
                 let found = Trial { flow, slice: &slice, thread: &thread, failing: &failing, run: &run }
                     .waits(&cycle, &contents);
-                seen.extend((!found.is_empty()).then_some(cycle));
+                if !found.is_empty() {
+                    *tries = MAX_TRIES;
+                }
                 for wait in found {
                     let rank =
                         |wait: &Wait| (wait.acquire.is_some(), wait.yields.is_none(), wait.slice.header);
@@ -119,6 +133,27 @@ pub fn find(flow: &Flow, samples: &Samples) -> Vec<Wait> {
                 }
             }
         }
+        if t0.elapsed().as_millis() > 150 {
+            eprintln!(
+                "{} ms {} {:x} blocks {} values {} reads {} polls {:?}",
+                t0.elapsed().as_millis(),
+                flow.root().name,
+                flow.cfg.instruction(flow.cfg.last(header)).address,
+                flow.cfg.loop_body(header).len(),
+                slice.values.len(),
+                slice.reads.len(),
+                slice
+                    .polls
+                    .iter()
+                    .map(|&p| format!(
+                        "{:x} {}",
+                        flow.cfg.instruction(flow[p].site).address,
+                        flow.cfg.instruction(flow[p].site).text
+                    ))
+                    .take(3)
+                    .collect::<Vec<_>>()
+            );
+        } //DBG
     }
     waits.into_values().collect()
 }
@@ -190,10 +225,14 @@ fn memories(flow: &Flow, slice: &Slice, contents: &[u64]) -> Vec<Contents> {
         slice.events.iter().map(|&event| (event, content(place(event)))).collect()
     };
     let mut memories: Vec<Contents> = contents.iter().map(|&all| memory(&|_| all)).collect();
-    let mut places: Vec<_> = slice.reads.iter().map(|&read| place(read)).collect();
+    let mut places: Vec<_> = slice.polls.iter().map(|&poll| place(poll)).collect();
     places.sort();
     places.dedup();
-    for &odd in places.iter().take(if places.len() > 1 { MAX_WORDS } else { 0 }) {
+    for &odd in places.iter().take(if slice.reads.iter().any(|&read| place(read) != places[0]) {
+        MAX_WORDS
+    } else {
+        0
+    }) {
         for &most in contents.iter().take(2) {
             memories
                 .extend(contents.iter().map(|&one| memory(&|place| if place == odd { one } else { most })));

@@ -9,6 +9,9 @@ use crate::ir::{AtomicOp, Space, Special, WARP_SIZE};
 /// Passes of its innermost loop in which a write is looked for; a state machine needs a few to get there.
 const WRITER_PASSES: usize = 5;
 
+/// A lock whose word has more writes than this is used as a lock throughout, and is judged only as one.
+const MAX_LOCK_WRITES: usize = 32;
+
 /// One lane in a wait.
 pub struct Waiter<'k, 'f> {
     pub kernel: &'k Kernel<'f>,
@@ -31,15 +34,12 @@ pub struct Write<'f> {
 impl<'f> Kernel<'f> {
     /// The instructions with which another thread could change the word of `wait`.
     pub(super) fn possible_writes(&self, wait: &Wait) -> Vec<EventId> {
-        let polled = self.flow.memory(wait.poll);
-        let writes = self
-            .flow
-            .accesses()
-            .filter(|(id, write)| write.writes() && *id != wait.poll && Some(*id) != wait.acquire);
-        writes
-            .filter(|(_, write)| write.is_visible() && self.flow.may_meet(polled, write))
-            .map(|(id, _)| id)
-            .collect()
+        let writes = self.flow.writes_meeting(self.flow.memory(wait.poll));
+        let others = writes.filter(|&write| write != wait.poll && Some(write) != wait.acquire);
+        let limit = if wait.acquire.is_some() { MAX_LOCK_WRITES + 1 } else { usize::MAX };
+        let mut writes: Vec<_> = others.take(limit).collect();
+        writes.sort();
+        if writes.len() == limit { Vec::new() } else { writes }
     }
 
     /// A write to the polled word by a block other than the waiter's, in a kernel that knows of blocks.

@@ -75,6 +75,8 @@ pub enum Region {
     Token(FrameId),
     /// In PTX: up to this post-dominator.
     Until(BlockId),
+    /// In PTX: up to the start of this loop, whose later passes do not wait there.
+    Before(BlockId),
 }
 
 /// Both reconvergence mechanisms, in the same terms.

@@ -1,5 +1,8 @@
 //! Dominators, post-dominators and control dependence.
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
 use petgraph::algo::dominators;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, Reversed};
@@ -12,6 +15,7 @@ pub struct Dominance {
     subtree: Vec<(u32, u32)>,
     post_parent: Vec<Option<BlockId>>,
     controllers: Vec<Vec<BlockId>>,
+    forks_before: Vec<OnceCell<Vec<BlockId>>>,
 }
 
 impl Dominance {
@@ -46,7 +50,8 @@ impl Dominance {
                 controllers[index] = controllers[above.index()].clone();
             }
         }
-        Dominance { subtree: subtrees(&parent), parent, post_parent, controllers }
+        let forks_before = vec![OnceCell::new(); blocks.len()];
+        Dominance { subtree: subtrees(&parent), parent, post_parent, controllers, forks_before }
     }
 }
 
@@ -128,8 +133,24 @@ impl Cfg<'_> {
         controls
     }
 
+    /// For each block, whether one of `blocks` can be reached from it, or is that block.
+    pub fn reaching(&self, blocks: impl IntoIterator<Item = BlockId>) -> Vec<bool> {
+        let mut reaches = vec![false; self.block_count()];
+        let mut pending: Vec<_> = blocks.into_iter().collect();
+        while let Some(block) = pending.pop() {
+            if !std::mem::replace(&mut reaches[block.index()], true) {
+                pending.extend(&self[block].predecessors);
+            }
+        }
+        reaches
+    }
+
     /// The forks that choose by which way `join` is entered.
-    pub fn forks_before(&self, join: BlockId) -> Vec<BlockId> {
+    pub fn forks_before(&self, join: BlockId) -> &[BlockId] {
+        self.dominance.forks_before[join.index()].get_or_init(|| self.find_forks_before(join))
+    }
+
+    fn find_forks_before(&self, join: BlockId) -> Vec<BlockId> {
         let Some(top) = self.dominator(join) else { return Vec::new() };
         let mut forks = Vec::new();
         let mut pending: Vec<_> = self.entries(join).collect();
@@ -147,18 +168,21 @@ impl Cfg<'_> {
     /// Gives PTX the marks that the classic hardware would act on.
     pub(super) fn mark_post_dominators(&mut self) {
         let forks = self.blocks().filter(|&block| self[block].end.successors().count() > 1);
-        let mut joins: Vec<_> = forks.filter_map(|fork| self.post_dominator(fork)).collect();
-        joins.sort();
-        joins.dedup();
-        for join in joins {
+        let join_of = |fork| {
+            let join = self.post_dominator(fork)?;
+            Some((join, self.is_header(join) && !self.loop_contains(join, fork)))
+        };
+        let joins: BTreeSet<_> = forks.filter_map(join_of).collect();
+        for (join, enters_loop) in joins {
+            let region = if enters_loop { Region::Before(join) } else { Region::Until(join) };
             let Some(mut top) = self.dominator(join) else { continue };
             // Lanes that leave a loop in different passes wait for all that entered it.
             while let Some(header) = self.loop_of(top).filter(|&header| !self.loop_contains(header, join)) {
                 top = self.dominator(header).unwrap_or(BlockId::ENTRY);
             }
             let (last, first) = (self.last(top).instruction, self[join].instructions.start);
-            self.blocks[top.index()].marks.push((last, Mark::Open(Region::Until(join))));
-            self.blocks[join.index()].marks.insert(0, (first, Mark::Join(Region::Until(join))));
+            self.blocks[top.index()].marks.push((last, Mark::Open(region)));
+            self.blocks[join.index()].marks.insert(0, (first, Mark::Join(region)));
         }
     }
 }

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::lines::Lines;
-use crate::input::{Builder, Definition, Image, Input, InputError};
+use crate::input::{Builder, Definition, Extent, Image, Input, InputError};
 use crate::ir::{Function, Instruction, Module, Op};
 use crate::ptx;
 use crate::rules::{self, Finding};
@@ -18,11 +18,14 @@ pub fn deleted_waits(builder: Builder, input: &Input, image: &Image) -> Result<V
     };
     let before_ptxas = ptx::parse(text);
     let mut findings = if front_end_dropped_a_loop(image, &before_ptxas) {
-        let debug =
-            Builder { flags: &builder.flags.with("-G"), ..builder }.compile(input.source(), target)?;
-        rules::deleted_waits(&image.module, &debug.module)
+        let debug = Builder { flags: &builder.flags.with("-G"), ..builder }.compile(
+            input.source(),
+            target,
+            Extent::Whole,
+        )?;
+        rules::deleted_waits(&image.module, &image.passed_over, &debug.module)
     } else if ptxas_dropped_a_loop(&before_ptxas, &image.module) {
-        rules::deleted_waits(&image.module, &before_ptxas)
+        rules::deleted_waits(&image.module, &image.passed_over, &before_ptxas)
     } else {
         Vec::new()
     };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::memo::Memoized;
 use super::{Unit, deleted, unused};
-use crate::input::{Builder, Content, Image, Input, InputError, Recipe};
+use crate::input::{Builder, Content, Extent, Image, Input, InputError, Recipe};
 use crate::ir::{Function, Target};
 use crate::rules::{self, Finding};
 
@@ -43,12 +43,13 @@ pub struct ExaminedImage {
 
 pub fn examine(
     builder: Builder,
+    extent: Extent,
     unit: &Unit,
     input: &Input,
     recipe: &Recipe,
 ) -> Result<Examined, InputError> {
     let mut examined = Examined::default();
-    for mut image in builder.build(input, recipe)? {
+    for mut image in builder.build_to(extent, input, recipe)? {
         for function in &mut image.module.functions {
             let stated = unit.launch_of(&function.name).and_then(|launch| launch.block);
             function.attributes.block_shape = function.attributes.block_shape.or(stated.map(|block| block.0));
@@ -82,7 +83,8 @@ impl Examined {
         wanted: &(dyn Fn(&Function) -> bool + Sync),
         mut findings: Vec<Finding>,
     ) {
-        let verdict = rules::check_module(&image.module, wanted);
+        let mut verdict = rules::check_module(&image.module, wanted);
+        verdict.checked.extend(image.passed_over.iter().cloned());
         findings.extend(verdict.findings);
         self.problems.extend(verdict.problems.into_iter().chain(image.module.problems.clone()));
         let (target, has_cubin) = (image.module.target, image.cubin.is_some());

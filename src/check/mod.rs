@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use crate::input::{self, Builder, Content, Input, InputError, KernelFilter, Plan, Recipe, paths};
+use crate::input::{self, Builder, Content, Extent, Input, InputError, KernelFilter, Plan, Recipe, paths};
 use crate::launch::{LaunchOptions, StatedLaunch};
 use crate::toolkit::{Flags, Toolkit};
 pub use baseline::{Baseline, Identity, identify};
@@ -65,6 +65,7 @@ pub trait Progress: Sync {
 pub struct Checker<'a> {
     pub toolkit: Option<&'a Toolkit>,
     pub kernels: &'a KernelFilter,
+    pub extent: Extent,
     pub memo: Option<Memo>,
     pub progress: &'a dyn Progress,
 }
@@ -131,7 +132,9 @@ impl Checker<'_> {
     }
 
     fn check_recipe(&self, unit: &Unit, input: &Input, recipe: &Recipe) -> Result<Examined, InputError> {
-        let work = || self.recall(unit, input, recipe, || examine(self.builder(unit), unit, input, recipe));
+        let work = || {
+            self.recall(unit, input, recipe, || examine(self.builder(unit), self.extent, unit, input, recipe))
+        };
         // A bug that one image runs into must not cost the results of all the others.
         let result = catch_unwind(AssertUnwindSafe(work));
         self.progress.finished(unit);

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashSet;
 
 use super::lines::Lines;
-use crate::input::{self, Builder, Definition, Image, Input, InputError, paths};
+use crate::input::{self, Builder, Definition, Extent, Image, Input, InputError, paths};
 use crate::ir::{Function, FunctionKind, Module, SourceLine};
 use crate::ptx;
 use crate::toolkit::Source;
@@ -20,7 +20,9 @@ pub struct Unused {
 
 /// Looks for what `image`, the ordinary build of the source `input`, leaves out.
 pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, InputError> {
-    let functions = &image.module.functions;
+    // Where kernels were passed over, only the PTX shows all that was emitted.
+    let ptx = image.ptx.as_deref().filter(|_| !image.passed_over.is_empty()).map(ptx::parse);
+    let functions = &ptx.as_ref().unwrap_or(&image.module).functions;
     let has_kernel = functions.iter().any(|function| function.kind == FunctionKind::Kernel);
     let is_header = input::is_header(&input.path);
     let is_library = is_header || !has_kernel;
@@ -38,7 +40,8 @@ pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, In
     if let Some(target) =
         image.module.target.filter(|_| is_library && missing.iter().any(|definition| !definition.is_template))
     {
-        let mut kept = builder.compile(Source { keep_unused: true, ..input.source() }, target)?;
+        let mut kept =
+            builder.compile(Source { keep_unused: true, ..input.source() }, target, Extent::Whole)?;
         // Unused functions survive only in relocatable code, where ptxas adds a YIELD that a kernel with
         // the old scheduling would not get. The PTX is the truer picture then.
         if let Some(text) =

@@ -9,7 +9,7 @@ use super::select::{Project, Selection, Shard};
 use super::{Outcome, Status, ToolkitOptions, confirm, git, print, progress, tell};
 use crate::check::suppress::{self, Coverage};
 use crate::check::{self, Baseline, Checker, InputReport, InputStatus, Memo};
-use crate::input::{KernelFilter, paths};
+use crate::input::{Extent, KernelFilter, paths};
 use crate::ir::Target;
 use crate::report::{self, Format, Style, counted};
 use crate::rules::Severity;
@@ -56,6 +56,9 @@ pub struct Arguments {
     /// Neither read nor write cached results
     #[arg(long, help_heading = "Project")]
     no_cache: bool,
+    /// Disassemble every kernel, even those whose binary code shows that no rule applies; implies --no-cache
+    #[arg(long, help_heading = "Project")]
+    no_filter: bool,
     #[command(flatten)]
     confirmation: confirm::Options,
     /// Passed on to nvcc, such as -I, -D or -G
@@ -98,10 +101,13 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
         toolkit.find_or(project.database.as_ref().and_then(|database| database.compiler.as_deref()))?;
 
     let mut inputs = {
-        let memo =
-            Cache::open().filter(|_| !arguments.no_cache).map(|cache| Memo::new(cache, toolkit.as_ref()));
+        let memo = Cache::open()
+            .filter(|_| !arguments.no_cache && !arguments.no_filter)
+            .map(|cache| Memo::new(cache, toolkit.as_ref()));
         let kernels = &KernelFilter(arguments.kernel.clone());
-        let checker = Checker { toolkit: toolkit.as_ref(), kernels, memo, progress: &progress::bar() };
+        let extent = if arguments.no_filter { Extent::Whole } else { Extent::Suspects };
+        let checker =
+            Checker { toolkit: toolkit.as_ref(), kernels, extent, memo, progress: &progress::bar() };
         let mut selection = select(arguments, &mut project, &root, &checker)?;
         for unit in &mut selection.units {
             unit.launches.splice(..0, arguments.confirmation.launches.clone());

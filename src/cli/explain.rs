@@ -14,7 +14,7 @@ use crate::analysis::Flow;
 use crate::cfg::Program;
 use crate::check::{Checker, InputStatus, Memo, Unit};
 use crate::explain::{Account, Explainer, Graph, topics};
-use crate::input::{Builder, Input, KernelFilter, demangle, paths};
+use crate::input::{Builder, Extent, Input, KernelFilter, demangle, paths};
 use crate::ir::{FunctionKind, Target};
 use crate::launch::{LaunchOptions, Shape, StatedLaunch};
 use crate::report::explain::{dot, html, terminal};
@@ -95,7 +95,7 @@ impl Arguments {
         }
         let (input, Builder { toolkit, kernels, .. }) = (Input::open(&unit.path)?, builder);
         let memo = Cache::open().filter(|_| !self.no_cache).map(|cache| Memo::new(cache, toolkit));
-        let report = Checker { toolkit, kernels, memo, progress: &progress::bar() }
+        let report = Checker { toolkit, kernels, extent: Extent::Suspects, memo, progress: &progress::bar() }
             .check(vec![unit.clone()])
             .remove(0);
         if report.status == InputStatus::Failed {

@@ -124,7 +124,7 @@ impl<'a> Explainer<'a> {
     /// The first launch on offer in which somebody has to wait, or else the first.
     fn telling_run<'b>(
         &self,
-        build: &Build<'b>,
+        build: &Build<'b, '_>,
         target: Option<Target>,
     ) -> Result<(Run<'b>, Example), String> {
         let goal = build.faults().next().cloned().unwrap_or_else(|| goal(build.kernel, target));

@@ -30,19 +30,19 @@ const UNREPORTED: &str =
 const FRAGILE: &str = "the source does not promise this, and another compiler or target may lose it: ";
 
 /// What is known of one build before it runs.
-pub struct Build<'a> {
+pub struct Build<'a, 'f> {
     pub input: &'a Path,
     pub subject: &'a Subject,
     /// What `kernel` was analysed in.
     pub module: &'a Module,
-    pub kernel: &'a Kernel<'a>,
+    pub kernel: &'a Kernel<'f>,
     /// Gravest first, notes included.
     pub findings: Vec<&'a Reported>,
     /// Some code of the input was not understood.
     pub is_partial: bool,
 }
 
-impl<'a> Build<'a> {
+impl<'a> Build<'a, '_> {
     pub fn run(&self, example: &Example) -> Result<Run<'a>, String> {
         let setup = self.subject.set_up(&example.launch).map_err(|error| error.0)?;
         let mut options =

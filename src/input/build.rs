@@ -1,12 +1,13 @@
 //! Carries out a recipe.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::assemble::assemble;
 use super::cubin::Cubin;
 use super::fatbin::EntryKind;
 use super::outline::{Definition, outline};
-use super::{Content, Input, InputError, KernelFilter, Recipe, plan, text};
+use super::{Content, Extent, Input, InputError, KernelFilter, Recipe, plan, text};
 use crate::ir::{Module, Target};
 use crate::toolkit::{self, Flags, Source, Toolkit};
 use crate::{ptx, sass};
@@ -16,6 +17,8 @@ use crate::{ptx, sass};
 pub struct Image {
     /// Its `target` is as exact as the input allows.
     pub module: Module,
+    /// The kernels that are not in `module` because their binary code shows them to be harmless.
+    pub passed_over: Vec<Arc<str>>,
     /// A listing has none, nor has PTX that was not assembled.
     pub cubin: Option<Vec<u8>>,
     /// What the cubin was assembled from, where that happened here.
@@ -35,26 +38,25 @@ pub struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// The images of `path` for one target. With none named, source gives one for each default target,
-    /// the current one last, and a binary all that it has.
-    pub fn load(&self, path: &Path, target: Option<Target>) -> Result<Vec<Image>, InputError> {
-        let input = Input::open(path)?;
-        let plan = input.plan(target.as_slice(), self.toolkit)?;
-        let images = plan.recipes.iter().map(|recipe| self.build(&input, recipe));
-        Ok(images.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+    pub fn build(&self, input: &Input, recipe: &Recipe) -> Result<Vec<Image>, InputError> {
+        self.build_to(Extent::Whole, input, recipe)
     }
 
-    pub fn build(&self, input: &Input, recipe: &Recipe) -> Result<Vec<Image>, InputError> {
+    pub fn build_to(&self, extent: Extent, input: &Input, recipe: &Recipe) -> Result<Vec<Image>, InputError> {
         let image = match (&input.content, recipe) {
             (Content::Listing(text), Recipe::Read(named)) => return read_listing(text, named),
-            (Content::Source { .. }, Recipe::Build(target)) => self.compile(input.source(), *target)?,
-            (Content::Ptx(text), Recipe::Build(target)) => self.assemble(text.clone(), *target)?,
+            (Content::Source { .. }, Recipe::Build(target)) => {
+                self.compile(input.source(), *target, extent)?
+            }
+            (Content::Ptx(text), Recipe::Build(target)) => self.assemble(text.clone(), *target, extent)?,
             (Content::Ptx(text), _) => Image { module: ptx::parse(text), ..Image::default() },
-            (Content::Cubin(bytes), _) => self.disassemble(bytes.to_vec(), None)?,
+            (Content::Cubin(bytes), _) => self.disassemble(bytes.to_vec(), None, extent)?,
             (Content::Container { bytes, .. }, Recipe::Extract(entry, target)) => {
                 let payload = self.toolkit()?.extract(&entry.alone(bytes))?;
                 match entry.kind {
-                    EntryKind::Ptx => self.assemble(text::decode(&payload).replace('\0', ""), *target)?,
+                    EntryKind::Ptx => {
+                        self.assemble(text::decode(&payload).replace('\0', ""), *target, extent)?
+                    }
                     _ => {
                         // Only the fatbin has the suffix of a newer cubin's architecture.
                         let own = Cubin::parse(&payload)?.target();
@@ -63,7 +65,7 @@ impl Builder<'_> {
                         } else {
                             Target { real: target.real, ..own }
                         };
-                        self.disassemble(payload, Some(target))?
+                        self.disassemble(payload, Some(target), extent)?
                     }
                 }
             }
@@ -76,22 +78,27 @@ impl Builder<'_> {
         self.toolkit.ok_or(InputError::NoToolkit)
     }
 
-    pub fn compile(&self, source: Source, target: Target) -> Result<Image, InputError> {
+    pub fn compile(&self, source: Source, target: Target, extent: Extent) -> Result<Image, InputError> {
         let (cubin, translation) = self.toolkit()?.compile(source, target, self.flags)?;
         // What is missing from a source's code can be told only from all of it.
-        let whole =
-            Builder { kernels: &KernelFilter::default(), ..*self }.disassemble(cubin, Some(target))?;
+        let whole = Builder { kernels: &KernelFilter::default(), ..*self }.disassemble(
+            cubin,
+            Some(target),
+            extent,
+        )?;
         let outline = outline(&translation.preprocessed, &self.flags.directory);
         Ok(Image { ptx: Some(translation.ptx), dependencies: translation.dependencies, outline, ..whole })
     }
 
-    fn assemble(&self, mut ptx: String, target: Target) -> Result<Image, InputError> {
+    fn assemble(&self, mut ptx: String, target: Target, extent: Extent) -> Result<Image, InputError> {
         if plan::ptx_arch(&ptx).is_some_and(|own| own.number > target.virtual_arch.number) {
             ptx = toolkit::retarget(&ptx, target.virtual_arch);
         }
         let target = Target { virtual_arch: plan::ptx_arch(&ptx).unwrap_or(target.virtual_arch), ..target };
         match assemble(self.toolkit()?, &ptx, target.real, self.flags) {
-            Ok((cubin, ptx)) => Ok(Image { ptx: Some(ptx), ..self.disassemble(cubin, Some(target))? }),
+            Ok((cubin, ptx)) => {
+                Ok(Image { ptx: Some(ptx), ..self.disassemble(cubin, Some(target), extent)? })
+            }
             Err(error) => {
                 // The toolkit may only be too old for it, and much can be told from the PTX.
                 let mut module = ptx::parse(&ptx);
@@ -102,22 +109,6 @@ impl Builder<'_> {
                 Ok(Image { module, ..Image::default() })
             }
         }
-    }
-
-    fn disassemble(&self, bytes: Vec<u8>, built_for: Option<Target>) -> Result<Image, InputError> {
-        let cubin = Cubin::parse(&bytes)?;
-        let target = built_for.unwrap_or_else(|| cubin.target());
-        let mut module = Module::default();
-        if cubin.functions().any(|name| self.kernels.selects(name)) {
-            let listing = self.toolkit()?.disassemble(&bytes, target.real)?;
-            module = sass::parse(&listing).pop().unwrap_or_default();
-            cubin.annotate(&mut module);
-            if module.functions.len() < cubin.functions().count() {
-                module.problems.push("nvdisasm's listing lacks some of the image's functions".to_owned());
-            }
-        }
-        module.target = Some(target);
-        Ok(Image { module, cubin: Some(bytes), ..Image::default() })
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use goblin::elf::section_header::SHT_NOBITS;
 use goblin::elf::{Elf, SectionHeader, sym};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bytes::{u16_at, u32_at, u64_at};
 use crate::ir::{Arch, Attributes, Bank, Data, FunctionKind, Module, Parameter, Target, Variable};
@@ -24,6 +25,16 @@ const KPARAM_INFO_V2: u8 = 0x45;
 
 pub fn is_cubin(bytes: &[u8]) -> bool {
     bytes.starts_with(b"\x7fELF") && u16_at(bytes, 18) == Some(EM_CUDA)
+}
+
+/// The code section of one function.
+pub struct Code<'a> {
+    pub name: &'a str,
+    pub bytes: &'a [u8],
+    /// What nvdisasm calls it, if it is a kernel.
+    pub kernel_symbol: Option<usize>,
+    /// Whether its listing follows from `bytes` alone.
+    pub stands_alone: bool,
 }
 
 pub struct Cubin<'a> {
@@ -49,19 +60,34 @@ impl<'a> Cubin<'a> {
         Target { real, virtual_arch: older.map_or(real, Arch::new) }
     }
 
-    /// The linker names of its kernels and device functions.
-    pub fn functions(&self) -> impl Iterator<Item = &'a str> {
-        self.elf.section_headers.iter().filter_map(|section| self.name(section).strip_prefix(".text."))
-    }
-
-    pub fn has_kernel(&self) -> bool {
-        self.kernels().next().is_some()
+    /// Its kernels and device functions.
+    pub fn functions(&self) -> Vec<Code<'a>> {
+        let sections = &self.elf.section_headers;
+        let kernels: FxHashMap<_, _> = self.kernels().collect();
+        let has_lines = self.section(".debug_line").is_some();
+        // The functions that have jump tables or relocations.
+        let prefixes = [".nv.constant2.", ".rel.text.", ".rela.text."];
+        let with_tables = sections.iter().filter(|section| section.sh_size > 0);
+        let with_tables: FxHashSet<_> = with_tables
+            .filter_map(|section| prefixes.iter().find_map(|prefix| self.name(section).strip_prefix(prefix)))
+            .collect();
+        let code = |section| {
+            let name = self.name(section).strip_prefix(".text.")?;
+            let stands_alone = !has_lines && !with_tables.contains(name);
+            Some(Code {
+                name,
+                bytes: self.content(section),
+                kernel_symbol: kernels.get(name).copied(),
+                stands_alone,
+            })
+        };
+        sections.iter().filter_map(code).collect()
     }
 
     /// Adds what the ELF knows to the module that was parsed from its listing.
     pub fn annotate(&self, module: &mut Module) {
-        let kernels: rustc_hash::FxHashSet<_> = self.kernels().collect();
-        let mut attributes: rustc_hash::FxHashMap<&str, Attributes> = Default::default();
+        let kernels: FxHashMap<_, _> = self.kernels().collect();
+        let mut attributes: FxHashMap<&str, Attributes> = Default::default();
         for (index, section) in self.elf.section_headers.iter().enumerate() {
             let name = self.name(section);
             if let Some(function) = name.strip_prefix(".nv.info.") {
@@ -78,7 +104,7 @@ impl<'a> Cubin<'a> {
             }
         }
         for function in &mut module.functions {
-            let is_kernel = kernels.contains(&*function.name);
+            let is_kernel = kernels.contains_key(&*function.name);
             function.kind = if is_kernel { FunctionKind::Kernel } else { FunctionKind::Device };
             function.attributes = attributes.remove(&*function.name).unwrap_or_default();
             if is_kernel {
@@ -89,10 +115,12 @@ impl<'a> Cubin<'a> {
         module.variables = self.variables().collect();
     }
 
-    fn kernels(&self) -> impl Iterator<Item = &'a str> {
-        let entries = self.elf.syms.iter().filter(|symbol| symbol.is_function());
-        let entries = entries.filter(|symbol| symbol.st_other & STO_CUDA_ENTRY != 0);
-        entries.filter_map(|symbol| self.elf.strtab.get_at(symbol.st_name))
+    /// The name and symbol number of each kernel.
+    fn kernels(&self) -> impl Iterator<Item = (&'a str, usize)> {
+        let symbols = self.elf.syms.iter().enumerate();
+        let entries =
+            symbols.filter(|(_, symbol)| symbol.is_function() && symbol.st_other & STO_CUDA_ENTRY != 0);
+        entries.filter_map(|(number, symbol)| Some((self.elf.strtab.get_at(symbol.st_name)?, number)))
     }
 
     fn variables(&self) -> impl Iterator<Item = (Arc<str>, Variable)> {

@@ -8,11 +8,13 @@ mod build;
 mod bytes;
 mod cubin;
 mod database;
+mod disassemble;
 mod fatbin;
 mod names;
 mod outline;
 pub mod paths;
 mod plan;
+mod sieve;
 pub mod text;
 mod walk;
 
@@ -27,6 +29,7 @@ pub use build::{Builder, Image};
 #[cfg(test)]
 pub use cubin::Cubin;
 pub use database::Database;
+pub use disassemble::Extent;
 pub use names::{KernelFilter, demangle, template_name};
 pub use outline::Definition;
 pub use plan::{Plan, Recipe};

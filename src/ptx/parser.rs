@@ -358,7 +358,7 @@ impl<'a> Parser<'a> {
     fn unreadable(&mut self) -> Instruction<'a> {
         let (start, line, opcode) = (self.cursor.position, self.cursor.line(), self.cursor.take());
         let mut depth = 0usize;
-        while !self.cursor.at_end() && !(depth == 0 && self.cursor.peek() == "}") {
+        while !(self.cursor.at_end() || depth == 0 && self.cursor.peek() == "}") {
             match self.cursor.take() {
                 ";" => break,
                 "{" => depth += 1,

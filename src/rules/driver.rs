@@ -1,6 +1,7 @@
 //! Runs the rules over a module, and accounts for the code that they could not see.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -25,8 +26,7 @@ pub fn check_module(module: &Module, wanted: &(dyn Fn(&Function) -> bool + Sync)
     let entered: BTreeSet<&str> = verdicts.iter().flat_map(|(_, entered)| entered).copied().collect();
     if !has_unresolved_calls(module) {
         let is_alone = |name: &str| !called.contains(name) && !entered.contains(name);
-        verdicts
-            .extend(check(&|function| function.kind == FunctionKind::Device && is_alone(&*function.name)));
+        verdicts.extend(check(&|function| function.kind == FunctionKind::Device && is_alone(&function.name)));
     }
     let mut all = Verdict { problems: module.problems.clone(), ..Verdict::default() };
     for (verdict, _) in verdicts {
@@ -54,17 +54,22 @@ pub fn check_module(module: &Module, wanted: &(dyn Fn(&Function) -> bool + Sync)
     all
 }
 
-/// The waits of `reference`, a less optimised form of the same source, that `optimised` has lost.
-pub fn deleted_waits(optimised: &Module, reference: &Module) -> Vec<Finding> {
+/// The waits of `reference`, a less optimised form of the same source, that `optimised` has lost. It
+/// lacks the kernels that are known to be `without_waits`.
+pub fn deleted_waits(optimised: &Module, without_waits: &[Arc<str>], reference: &Module) -> Vec<Finding> {
     let (after, before) = (Program::new(optimised), Program::new(reference));
     let kernels =
-        optimised.functions.iter().enumerate().filter(|(_, function)| function.kind == FunctionKind::Kernel);
+        reference.functions.iter().enumerate().filter(|(_, function)| function.kind == FunctionKind::Kernel);
     let lost = kernels.filter_map(|(index, kernel)| {
-        let original = reference.functions.iter().position(|function| function.name == kernel.name)?;
         // What cannot be analysed is reported by `check_module`.
         let compare = || {
-            let (before, after) = (Flow::new(&before, original).ok()?, Flow::new(&after, index).ok()?);
-            let drafts = hoisted_poll::deleted(&Kernel::new(&before), &Kernel::new(&after));
+            let after = match optimised.functions.iter().position(|function| function.name == kernel.name) {
+                Some(index) => Some(Flow::new(&after, index).ok()?),
+                None => without_waits.contains(&kernel.name).then_some(None)?,
+            };
+            let before = Flow::new(&before, index).ok()?;
+            let drafts =
+                hoisted_poll::deleted(&Kernel::new(&before), after.as_ref().map(Kernel::new).as_ref());
             Some(drafts.into_iter().map(|draft| draft.finish(Rule::HoistedPoll, &before)).collect::<Vec<_>>())
         };
         effort::within(effort::MAX_STEPS, compare).ok()?

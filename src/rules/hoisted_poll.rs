@@ -3,14 +3,15 @@
 use super::{Definition, Draft, Page, Role, Severity};
 use crate::analysis::{Action, EventId, Flow, Kernel, Value, ValueId, Wait};
 use crate::cfg::{End, Site};
-use crate::ir::{Coherence, Scope, Space};
+use crate::ir::{Coherence, Prim, Scope, Space};
 
 pub(super) const RULE: Definition = Definition {
     check,
     page: Page {
         summary: "A wait that no longer reads memory",
         what: "Three things that become of `while (*flag == 0) {}` when the read is an ordinary one:\n\n\
-               - The compiler reads the word once, before the loop, and leaves a loop that cannot end.\n\
+               - The compiler reads the word once, before the loop, and leaves a loop that cannot end. This is\n  \
+                 an error if memory that starts as zero sends a thread into it, and otherwise a warning.\n\
                - The read stays, but a stale cache line can answer it: it goes through the read-only cache (`__ldg`,\n  \
                  `const __restrict__`), or it is a plain global load with no fence in the loop.\n\
                - The compiler deletes the loop, and the kernel runs on without waiting.",
@@ -40,22 +41,26 @@ const HELP: &str = "read the word through a `volatile` pointer, with `cuda::atom
 
 fn check(kernel: &Kernel) -> Vec<Draft> {
     let flow = kernel.flow;
-    let endless = endless_loops(flow).map(|(load, spin)| {
-        Draft::hang(
-            Severity::Error,
-            "this word is read once, before the loop that waits for it to change",
-            HELP,
-        )
-        .label(Role::Wait, flow[load].site, "the only read")
-        .label(Role::Spin, spin, "this loop never looks at memory again")
+    let endless = endless_loops(kernel).map(|(load, spin)| {
+        let mut edges = flow.cfg[spin.block].end.successors().filter(|&next| next <= spin.block);
+        let on_zeroed_memory =
+            |header| kernel.samples.zeroed().any(|warp| !warp.edge(spin.block, header).sampled().is_empty());
+        let is_certain = edges.any(on_zeroed_memory);
+        let when = if is_certain { "" } else { "unless it already has the awaited value, " };
+        let message = format!(
+            "this word is read once, before the loop that waits for it to change; {when}the loop never ends"
+        );
+        Draft::hang(Severity::error_if(is_certain), message, HELP)
+            .label(Role::Wait, flow[load].site, "the only read")
+            .label(Role::Spin, spin, "this loop never looks at memory again")
     });
     endless.chain(kernel.waits.iter().filter_map(|wait| stale(flow, wait))).collect()
 }
 
 /// Loops that nothing can end once a load has sent a thread into them, with that load.
-fn endless_loops<'f>(flow: &'f Flow) -> impl Iterator<Item = (EventId, Site)> + 'f {
-    let cfg = &flow.cfg;
-    cfg.blocks().filter(|&block| cfg.is_header(block) && flow.is_live(block)).filter_map(|header| {
+fn endless_loops<'k>(kernel: &'k Kernel) -> impl Iterator<Item = (EventId, Site)> + 'k {
+    let (flow, cfg) = (kernel.flow, &kernel.flow.cfg);
+    cfg.blocks().filter(|&block| cfg.is_header(block) && flow.is_live(block)).filter_map(move |header| {
         let exits = cfg
             .loop_exits(header)
             .filter(|&(from, to)| flow.is_live(to) && flow.is_live(from) && cfg[to].end != End::Trap);
@@ -75,18 +80,32 @@ fn endless_loops<'f>(flow: &'f Flow) -> impl Iterator<Item = (EventId, Site)> + 
         conditions.extend(
             cfg.controllers(header).iter().filter(|&&fork| fork < header).map(|&fork| flow.condition(fork)),
         );
-        let load = conditions.into_iter().find_map(|condition| tested_load(flow, condition))?;
-        Some((load, cfg.last(cfg.latches(header).last()?)))
+        let latch = cfg.latches(header).last()?;
+        // Compilers also leave such a loop where they emptied a branch that no thread can take. A poll
+        // compares the word as it was read, or else some thread must be seen to get there.
+        let is_as_read = |id| {
+            !matches!(
+                flow.values[id],
+                Value::Phi(..) | Value::Apply(Prim::Min(_) | Prim::Max(_) | Prim::Select, _)
+            )
+        };
+        let is_near = |&load: &EventId| cfg.loop_of(flow[load].site.block) == cfg.loops_around(header).nth(1);
+        let is_entered = || kernel.samples.all().any(|warp| !warp.edge(latch, header).sampled().is_empty());
+        let tested = |enter: &dyn Fn(ValueId) -> bool| {
+            conditions.iter().find_map(|&condition| tested_load(flow, condition, enter))
+        };
+        let load =
+            tested(&is_as_read).filter(is_near).or_else(|| tested(&|_| true).filter(|_| is_entered()))?;
+        Some((load, cfg.last(latch)))
     })
 }
 
 /// The last load that `condition` tests and that the compiler was free to move.
-fn tested_load(flow: &Flow, condition: ValueId) -> Option<EventId> {
-    let reads =
-        flow.values.closure([condition], |_| true).into_iter().filter_map(|id| match flow.values[id] {
-            Value::Read(event, _) => Some(event),
-            _ => None,
-        });
+fn tested_load(flow: &Flow, condition: ValueId, enter: impl Fn(ValueId) -> bool) -> Option<EventId> {
+    let reads = flow.values.closure([condition], enter).into_iter().filter_map(|id| match flow.values[id] {
+        Value::Read(event, _) => Some(event),
+        _ => None,
+    });
     reads.filter(|&event| is_movable(flow, event)).max()
 }
 
@@ -101,7 +120,7 @@ fn stale(flow: &Flow, wait: &Wait) -> Option<Draft> {
         Action::Memory(memory) => memory.place == poll.place && (memory.is_atomic() || memory.writes()),
         action => matches!(
             action,
-            Action::Fence { .. } | Action::InvalidateCache | Action::Barrier(_) | Action::Foreign
+            Action::Fence(_) | Action::InvalidateCache | Action::Barrier(_) | Action::Foreign
         ),
     };
     let (severity, message) = match poll.coherence {
@@ -122,10 +141,13 @@ fn stale(flow: &Flow, wait: &Wait) -> Option<Draft> {
 }
 
 /// The waits of `before` of which no loop is left in `after`.
-pub(super) fn deleted(before: &Kernel, after: &Kernel) -> Vec<Draft> {
-    let spins = after.waits.iter().flat_map(|wait| [after.flow[wait.poll].site, wait.spin(after.flow)]);
-    let hoisted = endless_loops(after.flow).flat_map(|(load, spin)| [after.flow[load].site, spin]);
-    let kept: Vec<_> = spins.chain(hoisted).map(|site| after.flow.cfg.source(site)).collect();
+pub(super) fn deleted(before: &Kernel, after: Option<&Kernel>) -> Vec<Draft> {
+    let loops = |after: &Kernel| -> Vec<_> {
+        let spins = after.waits.iter().flat_map(|wait| [after.flow[wait.poll].site, wait.spin(after.flow)]);
+        let hoisted = endless_loops(after).flat_map(|(load, spin)| [after.flow[load].site, spin]);
+        spins.chain(hoisted).map(|site| after.flow.cfg.source(site)).collect()
+    };
+    let kept = after.map(loops).unwrap_or_default();
     let is_kept = |site: Site| {
         let ours = before.flow.cfg.source(site);
         // Without line numbers nothing can be matched, and so nothing is claimed.

@@ -1,13 +1,15 @@
 //! The SASS front end: text from nvdisasm or cuobjdump, Fermi to Blackwell, into [`crate::ir`].
 //!
 //! `listing` cuts the text into functions and statements, `operand` reads a statement's operands,
-//! `lower` gives each opcode its meaning, and `link` resolves branch targets.
+//! `lower` gives each opcode its meaning, and `link` resolves branch targets. `raw` reads binary
+//! code instead, but only in outline.
 
 mod generation;
 mod link;
 mod listing;
 mod lower;
 mod operand;
+pub mod raw;
 #[cfg(test)]
 mod tests;
 

@@ -6,12 +6,18 @@ use super::{Tool, ToolError, Toolkit, run, scratch};
 use crate::ir::Arch;
 
 impl Toolkit {
-    /// The listing of a cubin for `arch`, with source lines and indirect targets.
-    pub fn disassemble(&self, cubin: &[u8], arch: Arch) -> Result<String, ToolError> {
+    /// The listing of a cubin for `arch`, with source lines and indirect targets: of the functions with
+    /// these `symbols`, or of all if there are none.
+    pub fn disassemble(&self, cubin: &[u8], arch: Arch, symbols: &[usize]) -> Result<String, ToolError> {
         let folder = scratch()?;
         let path = folder.path().join("image.cubin");
         fs::write(&path, cubin)?;
-        run(self.command(Tool::Nvdisasm)?.args(["-c", "-gi"]).arg(path), self.time_limit)
+        let mut command = self.command(Tool::Nvdisasm)?;
+        // One argument may not be arbitrarily long.
+        for some in symbols.chunks(4096) {
+            command.arg("-fun").arg(some.iter().map(usize::to_string).collect::<Vec<_>>().join(","));
+        }
+        run(command.args(["-c", "-gi"]).arg(path), self.time_limit)
             .map_err(|failure| self.require(arch).err().unwrap_or(failure))
     }
 

@@ -5,7 +5,7 @@ use super::operands::{Slot, stack_address};
 use super::value::Words;
 use super::{Lowering, Parts};
 use crate::ir::{
-    Access, BranchWhen, Callee, Coherence, Expr, FunctionKind, InstrIndex, Op, Prim, Reg, Sign, Space, Width,
+    Access, BranchWhen, Callee, Coherence, Expr, FunctionKind, InstrIndex, Op, Reg, Sign, Space, Width,
 };
 use crate::ptx::operand::Operand;
 use crate::ptx::syntax::{Declaration, Signature, Statement, Type};

@@ -6,8 +6,8 @@ use super::value::*;
 use super::{Lowering, Parts};
 use crate::ir::Expr::{self, Const};
 use crate::ir::{
-    Access, AtomicOp, Bank, Coherence, FunctionKind, Half, Op, Output, Prim, Reg, Scope, Sign, Space,
-    Special, Width,
+    Access, AtomicOp, Bank, Coherence, FunctionKind, Half, Op, Output, Reg, Scope, Sign, Space, Special,
+    Width,
 };
 use crate::ptx::operand::Operand;
 use crate::ptx::syntax::{Class, StateSpace, Type};
