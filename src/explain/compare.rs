@@ -1,5 +1,7 @@
 //! Finds the instruction that makes one build of a kernel behave unlike another.
 
+use std::collections::BTreeSet;
+
 use super::account::{Side, Verdict};
 use super::listing::Quotes;
 use super::waits::{Progress, Watched};
@@ -12,13 +14,21 @@ pub struct Mechanism {
     spin: usize,
     yields: Option<usize>,
     progress: Progress,
+    /// A finding points into its loop.
+    is_reported: bool,
 }
 
 impl Mechanism {
-    pub fn of(wait: &Watched, quotes: &Quotes) -> Option<Mechanism> {
+    pub fn of(wait: &Watched, quotes: &Quotes, reported: &BTreeSet<usize>) -> Option<Mechanism> {
         let source =
             quotes.of(&wait.source).into_iter().map(|quote| quotes.lines[quote].place.clone()).collect();
-        Some(Mechanism { source, spin: wait.spin?, yields: wait.yields, progress: wait.progress })
+        Some(Mechanism {
+            source,
+            spin: wait.spin?,
+            yields: wait.yields,
+            progress: wait.progress,
+            is_reported: !wait.body.is_disjoint(reported),
+        })
     }
 }
 
@@ -36,6 +46,10 @@ pub fn compare([a, b]: [&mut Explained; 2]) -> String {
             continue;
         };
         let theirs = unpaired.remove(position);
+        // Where only one build is at fault, a wait that is sound in both explains nothing.
+        if a.0.verdict != b.0.verdict && ours.is_reported == theirs.is_reported {
+            continue;
+        }
         sentences.extend(
             contrast((&mut a.0, ours), (&mut b.0, theirs))
                 .or_else(|| contrast((&mut b.0, theirs), (&mut a.0, ours))),
@@ -43,7 +57,7 @@ pub fn compare([a, b]: [&mut Explained; 2]) -> String {
     }
     match sentences.into_iter().next() {
         Some(first) => first,
-        None if a.0.verdict == b.0.verdict => "Both finish, and for the same reason.".to_owned(),
+        None if a.0.verdict == b.0.verdict => "The kernel finishes on both.".to_owned(),
         None => format!(
             "It {} on {} and {} on {}. No single YIELD or release sets them apart.",
             a.0.headline, a.0.target, b.0.headline, b.0.target

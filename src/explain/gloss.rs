@@ -315,3 +315,27 @@ fn name(reg: Reg) -> String {
         Reg::Flag(flag) => format!("the {flag:?} flag").to_lowercase(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_line_is_told_by_what_it_does() {
+        for (line, expected) in [
+            ("ISETP.GE.AND P0, PT, R2, 0x20, PT", "set P0 to whether R2 ≥ 32"),
+            ("IADD3 R2, R2, -0x1, RZ", "set R2 to R2 - 1"),
+            ("HFMA2.MMA R5, -RZ, RZ, 0, 5.9604644775390625e-08", "set R5 to 1"),
+            ("S2R R0, SR_TID.Y", "set R0 to threadIdx.y"),
+            ("FFMA R0, R1, R2, R1", "compute R0 from R1, R2"),
+            ("@!P1 STS [R3+0x4], RZ", "if P1 is false: write 0 to the shared word at R3 + 4"),
+            ("LDG.E.CONSTANT R0, [R2.64]", "read the word at R2 into R0, through the read-only cache"),
+            ("BAR.SYNC 0x1, 0x40", "wait at barrier 1 for 64 threads"),
+        ] {
+            let listing = format!("code for sm_90\nFunction : k\n/*0000*/ {line};\n/*0010*/ EXIT;\n");
+            let function = &crate::sass::parse(&listing)[0].functions[0];
+            let parts = &function.instructions[..function.instructions.len() - 1];
+            assert_eq!(gloss(Row { function, parts }), expected, "{line}");
+        }
+    }
+}

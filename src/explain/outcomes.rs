@@ -90,13 +90,13 @@ impl Outcomes {
                 writes.map(|write| Lanes::only(write.lane)).collect::<Lanes>() | outcome.winners;
             let exits = matches!(step.instruction().op, Op::Exit);
             for lane in step.active.iter() {
-                let stays = !progressing.has(lane) && !(exits && step.executed.has(lane));
+                let stays = !(progressing.has(lane) || exits && step.executed.has(lane));
                 lanes[lane].retain(|&wait| stays && row.is_none_or(|row| waits[wait].body.contains(&row)));
             }
             let Some(wait) = outcome.wait else { continue };
             let decides = matches!(&waits[wait].taking, Some(Taking::Write { spot, .. }) if spot.is(step));
-            outcome.losers = step.executed
-                & Lanes::matching(|lane| decides || lanes[lane].contains(&wait)) - outcome.winners;
+            outcome.losers = (step.executed - outcome.winners)
+                & Lanes::matching(|lane| decides || lanes[lane].contains(&wait));
             if matches!(waits[wait].taking, Some(Taking::Ticket)) {
                 outcome.winners = step.executed - outcome.losers;
             }

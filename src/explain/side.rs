@@ -105,7 +105,9 @@ impl<'a> Build<'a, '_> {
         let stuck = chain.iter().flat_map(|chain| &chain.links).filter_map(|link| link.row);
         told.chain(stuck).for_each(|row| listing.lines[row].matters = true);
         listing.widen_excerpt(&graph, &waits);
-        let mechanisms = waits.iter().filter_map(|wait| Mechanism::of(wait, &quotes)).collect();
+        let labels = self.faults().flat_map(|found| &found.finding.labels);
+        let reported = labels.filter_map(|label| row_of(&graph, label)).collect();
+        let mechanisms = waits.iter().filter_map(|wait| Mechanism::of(wait, &quotes, &reported)).collect();
         listing.source = quotes.lines;
         let is_foreseen = example.is_evidence && self.faults().next().is_some();
         let (verdict, headline) = self.verdict(run, is_foreseen);

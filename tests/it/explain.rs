@@ -160,3 +160,12 @@ fn a_launch_too_large_to_trace_still_ends_in_its_cycle() {
         .prints("lane 0 of block 0 warp 3: holding locks[3], spinning")
         .prints("waiting for locks[0], held by lane 0 of block 0 warp 0");
 }
+
+#[test]
+fn only_the_wait_at_fault_is_marked_as_the_difference() {
+    let project = Project::new(Cuda::V12);
+    let harmless = "{ if (threadIdx.x == 0) while (*(volatile int*)(lock + 1) != 0) {} __syncthreads();\n";
+    project.write("k.cu", FAULTY.replacen("{\n", harmless, 1));
+    let run = explain(&project, "k.cu --arch sm_60,sm_90").prints("(line 2), and on sm_60 they never do");
+    assert_eq!(run.stdout.matches('★').count(), 2, "{}", run.stdout);
+}
