@@ -116,8 +116,14 @@ impl Replay<'_> {
         if event.is_none() && !is_last_part {
             return;
         }
-        let line =
-            self.quotes.through([instruction].into_iter().chain(step.calls.iter().copied())).first().copied();
+        let line = match step.calls[..] {
+            [] => self.narrator.listing.lines[row].source.first().copied(),
+            _ => self
+                .quotes
+                .through([instruction].into_iter().chain(step.calls.iter().copied()))
+                .first()
+                .copied(),
+        };
         let Some(passes) = self.count_pass(warp, step, row, event.as_ref(), line) else { return };
         let event = match event {
             Some(event) if passes > 1 => Event { weight: Weight::Routine, ..event },

@@ -150,6 +150,12 @@ impl<'a> Build<'a, '_> {
                 listing.note(row, role, text, quotes.of(&cfg.source(site)));
             }
         }
+        // ptxas gives a YIELD the line of whatever came before it.
+        for wait in waits {
+            if let Some(row) = wait.yields.filter(|&row| graph.rows[row].main().op == Op::Yield) {
+                listing.lines[row].source = quotes.of(&wait.source);
+            }
+        }
         listing
     }
 
