@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::paths::{Facts, Step};
 use super::{Action, Alias, Basis, EventId, Flow, Kernel, Memory, Operation, Sources, Value, ValueId, Wait};
 use crate::cfg::{BlockId, Site};
-use crate::ir::{AtomicOp, Coherence, Space};
+use crate::ir::{AtomicOp, Coherence, Prim, Space};
 
 #[derive(Debug)]
 pub struct Lock {
@@ -22,6 +22,10 @@ pub struct Lock {
     pub syncs: BTreeSet<EventId>,
     /// The locks, by index, that the holder comes to, and what is known there.
     pub(super) inner: Vec<(usize, Facts)>,
+    /// The loop in whose next pass the holder takes another word with the same instruction.
+    pub(super) gathers_in: Option<BlockId>,
+    /// Whether the holder touches anything that no wait looks at. If not, the word is a mere signal.
+    guards_data: bool,
     /// The exits that the holder comes to, and what is known there.
     exits: Vec<(Site, Facts)>,
 }
@@ -31,6 +35,8 @@ pub struct Lock {
 pub struct LockIndex {
     by_acquire: FxHashMap<EventId, usize>,
     places: FxHashSet<ValueId>,
+    /// The accesses that decide about some wait.
+    deciding: FxHashSet<EventId>,
 }
 
 /// What an event means to a thread that holds a lock.
@@ -61,13 +67,23 @@ impl Kernel<'_> {
 
     pub(super) fn find_locks(&mut self) {
         for (index, wait) in self.waits.iter().enumerate() {
+            self.lock_index.deciding.extend(&wait.slice.events);
             let acquire = wait.acquire.or_else(|| waits_for_ticket(self.flow, wait).then_some(wait.poll));
             if let Some(acquire) = acquire.filter(|acquire| !self.lock_index.by_acquire.contains_key(acquire))
             {
                 self.lock_index.by_acquire.insert(acquire, self.locks.len());
                 self.lock_index.places.insert(self.flow.memory(acquire).place);
-                let (releases, syncs, inner, exits) = Default::default();
-                self.locks.push(Lock { wait: index, acquire, releases, syncs, inner, exits });
+                let (releases, syncs, inner, gathers_in, guards_data, exits) = Default::default();
+                self.locks.push(Lock {
+                    wait: index,
+                    acquire,
+                    releases,
+                    syncs,
+                    inner,
+                    gathers_in,
+                    guards_data,
+                    exits,
+                });
             }
         }
         self.locks = self.locks.iter().map(|lock| self.follow(lock)).collect();
@@ -77,6 +93,7 @@ impl Kernel<'_> {
         let flow = self.flow;
         let (mut releases, mut syncs) = (BTreeSet::new(), BTreeSet::new());
         let (mut inner, mut exits) = (Vec::<(usize, Facts)>::new(), Vec::new());
+        let (mut gathers, mut guards_data) = (false, false);
         // The state is whether the word was taken a second time: `lock; lock; unlock; unlock` leaks nothing.
         self.hold(lock, false, |step, is_retaken, has_moved, facts| match step {
             Step::Event(id) if self.meaning(lock, id, has_moved) == Holder::Releases => {
@@ -89,6 +106,11 @@ impl Kernel<'_> {
                 }
                 Some(is_retaken || flow.memory(id).place == flow.memory(lock.acquire).place)
             }
+            Step::Event(id) if flow[id].memory().is_some_and(Memory::is_visible) => {
+                gathers |= id == lock.acquire;
+                guards_data |= !self.lock_index.deciding.contains(&id);
+                Some(is_retaken)
+            }
             Step::Event(id) if matches!(flow[id].action, Action::WarpSync { .. } | Action::Barrier(_)) => {
                 syncs.extend((!is_retaken).then_some(id));
                 Some(is_retaken)
@@ -99,7 +121,9 @@ impl Kernel<'_> {
             }
             _ => Some(is_retaken),
         });
-        Lock { releases, syncs, inner, exits, ..*lock }
+        let gathers_in =
+            flow.cfg.loop_of(flow.values.home(flow.memory(lock.acquire).place)).filter(|_| gathers);
+        Lock { releases, syncs, inner, gathers_in, guards_data, exits, ..*lock }
     }
 
     /// Walks on from the acquire. `visit` also learns whether a loop has gone round since, so that
@@ -177,8 +201,43 @@ impl Kernel<'_> {
         let (flow, word) = (self.flow, self.flow.memory(lock.acquire));
         let has_release =
             lock.releases.iter().any(|&release| flow.alias(word, flow.memory(release)) == Alias::Same);
+        if lock.exits.is_empty()
+            || !lock.guards_data
+            || self.is_reentrant(lock)
+            || self.is_retaken_by_its_loop(lock)
+        {
+            return None;
+        }
         let mut exits = lock.exits.iter().take_while(|_| has_release || self.is_never_released(lock));
         exits.find(|(_, facts)| self.is_feasible(lock.acquire, facts)).map(|exit| exit.0)
+    }
+
+    /// Whether the holder comes round to the acquire in a loop that has no release, which only follows it.
+    pub(super) fn is_retaken_by_its_loop(&self, lock: &Lock) -> bool {
+        let (flow, cfg) = (self.flow, &self.flow.cfg);
+        let around = cfg.loops_around(self.wait_of(lock).slice.header).nth(1);
+        lock.inner.iter().any(|inner| self.locks[inner.0].acquire == lock.acquire)
+            && !lock.releases.is_empty()
+            && around.is_some_and(|header| {
+                lock.releases.iter().all(|&release| !cfg.loop_contains(header, flow[release].site.block))
+            })
+    }
+
+    /// Whether a thread skips the acquire if a word names it as the owner. It then counts its holds in memory.
+    fn is_reentrant(&self, lock: &Lock) -> bool {
+        let (flow, values) = (self.flow, &self.flow.values);
+        let is_id = |id| flow.depends_on(id, Sources::THREAD) || flow.depends_on(id, Sources::BLOCK);
+        let names_owner = |found: ValueId, own: ValueId| {
+            matches!(values[found], Value::Read(read, _) if is_id(own) && !self.wait_of(lock).slice.events.contains(&read)
+                && flow.writes_meeting(flow.memory(read)).any(|write| flow.memory(write).operands().any(|id| id == own)))
+        };
+        let facts = flow.facts_at(lock.acquire);
+        facts.predicates(values).any(|(id, holds)| match &values[id] {
+            Value::Apply(Prim::Eq, sides) if !holds => {
+                names_owner(sides[0], sides[1]) || names_owner(sides[1], sides[0])
+            }
+            _ => false,
+        })
     }
 
     /// A word that others write is handed over, one taken from anything but 0 is a signal that is

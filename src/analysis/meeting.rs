@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Action, Basis, EventId, Flow, Kernel, LaneSet, Sources, ValueId, Warp};
+use super::{Action, Basis, EventId, Exchange, Flow, Kernel, LaneSet, Sources, Value, ValueId, Warp};
 use crate::cfg::{BlockId, End, Site};
 use crate::ir::Reconvergence;
 
@@ -225,9 +225,24 @@ impl Runner<'_, '_> {
     /// Whether `stop` waits for `other`.
     fn needs(&self, stop: Stop, other: usize) -> Option<bool> {
         match self.flow[stop.event()].action {
+            Action::WarpSync { mask, .. } if self.is_revoted(mask) => None,
             Action::WarpSync { mask, .. } => Some(LaneSet(self.word(mask)?).contains(other)),
             _ => Some(true),
         }
+    }
+
+    /// Whether `mask` comes from a vote that the sample does not settle, such as one in an earlier pass.
+    fn is_revoted(&self, mask: ValueId) -> bool {
+        let values = &self.flow.values;
+        values.closure([mask], |id| matches!(values[id], Value::Phi(..))).into_iter().any(|id| match &values
+            [id]
+        {
+            Value::Exchange(site, Exchange::Ballot, voters) => {
+                id != mask && self.flow.cfg.loop_of(site.block).is_some()
+                    || self.warp.value_in(voters[0], site.block).basis == Basis::Unproven
+            }
+            _ => false,
+        })
     }
 
     /// The next sync. Nothing if the lane exits, which holds nobody up, or if its way is not known.

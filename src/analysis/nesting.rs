@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::paths::Facts;
 use super::{Alias, Basis, EventId, Kernel, Lock, Samples, Scenario, Sources, Value, ValueId, Warp};
+use crate::cfg::BlockId;
 use crate::ir::Space;
 
 /// Blocks sampled where the order depends on the block: a ring closes only if all of it is seen.
@@ -41,6 +42,8 @@ struct Pair {
     inner: EventId,
     /// The conditions on the way that say something about the two addresses.
     conditions: Vec<(ValueId, bool)>,
+    /// The loop that goes round between the two.
+    round: Option<BlockId>,
 }
 
 impl<'f> Kernel<'f> {
@@ -51,6 +54,7 @@ impl<'f> Kernel<'f> {
             .flat_map(|lock| {
                 lock.inner.iter().filter_map(|(inner, facts)| self.pair(lock, &self.locks[*inner], facts))
             })
+            .chain(self.locks.iter().filter_map(|lock| self.pair_of_passes(lock)))
             .collect();
         let mut found: Vec<Nesting> = Vec::new();
         for &scenario in
@@ -81,8 +85,9 @@ impl<'f> Kernel<'f> {
         let sources = self.unknowns([outer, inner].map(|event| flow.memory(event).address));
         let backs_off = waits[1].events(flow).iter().any(|event| held.releases.contains(event));
         let is_ordered = match flow.alias(flow.memory(outer), flow.memory(inner)) {
-            // A word that is taken again from another value is a state machine, and coming round to the same acquire is a leak.
-            Alias::Same => inner == outer || waits[0].acquire.is_some() && waits[0].open != waits[1].open,
+            // A word that is taken again from another value is a state machine, and coming round past a release is a leak.
+            Alias::Same if inner == outer => !self.is_retaken_by_its_loop(held),
+            Alias::Same => waits[0].acquire.is_some() && waits[0].open != waits[1].open,
             _ => {
                 self.is_gated([outer, inner])
                     || sources
@@ -98,7 +103,19 @@ impl<'f> Kernel<'f> {
                 && waits.iter().all(|wait| !wait.slice.values.contains(&id))
         };
         let conditions = flow.facts_at(inner).predicates(&flow.values).filter(is_relevant).collect();
-        Some(Pair { outer, inner, conditions })
+        Some(Pair { outer, inner, conditions, round: None })
+    }
+
+    /// A loop that takes one lock after another, unless data that may be sorted gives their order.
+    fn pair_of_passes(&self, lock: &Lock) -> Option<Pair> {
+        let (acquire, round) = (lock.acquire, lock.gathers_in);
+        let is_computed = !self.flow.depends_on(self.flow.memory(acquire).address, Sources::MEMORY);
+        (round.is_some() && is_computed && !self.is_gated([acquire; 2])).then_some(Pair {
+            outer: acquire,
+            inner: acquire,
+            conditions: Vec::new(),
+            round,
+        })
     }
 
     /// The ids, parameters and loads that `roots` are computed from.
@@ -139,21 +156,27 @@ impl<'f> Kernel<'f> {
         warps.flat_map(|warp| warp.passes(self.flow[pair.outer].site.block)).collect()
     }
 
-    fn sample_pair(&self, pair: &Pair, warp: &Warp, order: &mut DiGraphMap<Word, Nesting>) {
-        let (holding, wanting) = (warp.at(pair.outer), warp.at(pair.inner));
+    fn sample_pair(&self, pair: &Pair, warp: &Rc<Warp<'f>>, order: &mut DiGraphMap<Word, Nesting>) {
+        let later = &pair.round.map_or_else(|| warp.clone(), |header| warp.next_pass(header));
+        let (holding, wanting) = (warp.at(pair.outer), later.at(pair.inner));
+        let wanting_lanes = if pair.round.is_some() { wanting.sampled() } else { wanting.possible() };
         let agrees =
             |lane| pair.conditions.iter().all(|&(id, holds)| warp.value(id).holds().contains(lane) == holds);
-        let word = |event, lane| {
+        let word = |warp: &Warp, event, lane| {
             (
                 warp.address(event).word(lane),
                 (self.flow.memory(event).space == Space::Shared).then_some(warp.block),
             )
         };
 
-        for lane in (holding.together() & wanting.possible()).iter().filter(|&lane| agrees(lane)) {
-            let (held, wanted) = (word(pair.outer, lane), word(pair.inner, lane));
+        for lane in (holding.together() & wanting_lanes).iter().filter(|&lane| agrees(lane)) {
+            let (held, wanted) = (word(warp, pair.outer, lane), word(later, pair.inner, lane));
+            if pair.round.is_some() && held == wanted {
+                continue;
+            }
             let basis = warp.address(pair.outer).basis.max(warp.address(pair.inner).basis);
-            let is_same = self.flow.memory(pair.outer).place == self.flow.memory(pair.inner).place;
+            let is_same = pair.round.is_none()
+                && self.flow.memory(pair.outer).place == self.flow.memory(pair.inner).place;
             let nesting = Nesting {
                 fault: if held == wanted { NestingFault::SameWord } else { NestingFault::Cycle },
                 outer: pair.outer,

@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::slice::Slice;
-use super::{EventId, Exchange, Flow, LaneSet, Value, ValueId, Warp};
+use super::{EventId, Exchange, Flow, LaneSet, Operation, Value, ValueId, Warp};
 use crate::cfg::{BlockId, End};
-use crate::ir::VoteMode;
+use crate::ir::{AtomicOp, VoteMode};
 
 /// Enough for a doubling back-off to settle.
 const MAX_PASSES: usize = 48;
@@ -27,13 +27,30 @@ pub struct Thread {
     pub words: BTreeMap<ValueId, u32>,
     lane: usize,
     company: LaneSet,
+    /// Its failed attempts only count the word further from the 0 that would let it through.
+    counts_in_vain: bool,
 }
 
 impl Thread {
     pub fn new(flow: &Flow, slice: &Slice, warp: &Warp, lane: usize) -> Thread {
         let ids = slice.inputs.iter().copied().chain(slice.carried(flow, slice.header));
         let words = ids.map(|id| (id, warp.value(id).word(lane))).collect();
-        Thread { words, lane, company: warp.arrival(slice.header).together() }
+        let company = warp.arrival(slice.header).together();
+        let thread = Thread { words, lane, company, counts_in_vain: false };
+        let counts = |&event: &EventId| {
+            let memory = flow.memory(event);
+            memory.writes()
+                && matches!(
+                    memory.operation,
+                    Operation::Atomic { op: AtomicOp::Add | AtomicOp::Increment, .. }
+                )
+        };
+        let from = |content| run(flow, slice, &thread, |_, _| content);
+        let counts_in_vain = slice.events.len() == 1
+            && slice.events.iter().all(counts)
+            && from(0).touches().count() == 1
+            && from(1).passes.len() > MAX_PASSES;
+        Thread { counts_in_vain, ..thread }
     }
 }
 
@@ -215,7 +232,7 @@ impl Machine<'_> {
             *self.cells.entry(address.word).or_insert_with(|| (initial(event, address.word), 0));
         self.found.insert(event, (before, chain.max(address.chain.saturating_add(1))));
         let mut after = before;
-        if memory.writes() {
+        if memory.writes() && !(self.thread.counts_in_vain && before != 0) {
             let chain = memory.operands().map(|operand| self.eval(operand).chain).max().unwrap_or(0);
             let kept = before
                 .checked_shr(8 * memory.width.bytes())

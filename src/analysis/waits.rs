@@ -106,7 +106,6 @@ pub fn find(flow: &Flow, samples: &Samples) -> Vec<Wait> {
         if !slice.polls.iter().any(is_new) {
             continue;
         }
-        let t0 = std::time::Instant::now(); //DBG
         for thread in threads(flow, samples, &slice) {
             let contents = contents_to_try(flow, &slice, &thread);
             let mut tries = FxHashMap::<Vec<BlockId>, usize>::default();
@@ -133,27 +132,6 @@ pub fn find(flow: &Flow, samples: &Samples) -> Vec<Wait> {
                 }
             }
         }
-        if t0.elapsed().as_millis() > 150 {
-            eprintln!(
-                "{} ms {} {:x} blocks {} values {} reads {} polls {:?}",
-                t0.elapsed().as_millis(),
-                flow.root().name,
-                flow.cfg.instruction(flow.cfg.last(header)).address,
-                flow.cfg.loop_body(header).len(),
-                slice.values.len(),
-                slice.reads.len(),
-                slice
-                    .polls
-                    .iter()
-                    .map(|&p| format!(
-                        "{:x} {}",
-                        flow.cfg.instruction(flow[p].site).address,
-                        flow.cfg.instruction(flow[p].site).text
-                    ))
-                    .take(3)
-                    .collect::<Vec<_>>()
-            );
-        } //DBG
     }
     waits.into_values().collect()
 }

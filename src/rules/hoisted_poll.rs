@@ -89,7 +89,9 @@ fn endless_loops<'k>(kernel: &'k Kernel) -> impl Iterator<Item = (EventId, Site)
                 Value::Phi(..) | Value::Apply(Prim::Min(_) | Prim::Max(_) | Prim::Select, _)
             )
         };
-        let is_near = |&load: &EventId| cfg.loop_of(flow[load].site.block) == cfg.loops_around(header).nth(1);
+        let is_near = |&load: &EventId| {
+            is_movable(flow, load) && cfg.loop_of(flow[load].site.block) == cfg.loops_around(header).nth(1)
+        };
         let is_entered = || kernel.samples.all().any(|warp| !warp.edge(latch, header).sampled().is_empty());
         let tested = |enter: &dyn Fn(ValueId) -> bool| {
             conditions.iter().find_map(|&condition| tested_load(flow, condition, enter))
@@ -100,13 +102,13 @@ fn endless_loops<'k>(kernel: &'k Kernel) -> impl Iterator<Item = (EventId, Site)
     })
 }
 
-/// The last load that `condition` tests and that the compiler was free to move.
+/// The last load that `condition` tests.
 fn tested_load(flow: &Flow, condition: ValueId, enter: impl Fn(ValueId) -> bool) -> Option<EventId> {
     let reads = flow.values.closure([condition], enter).into_iter().filter_map(|id| match flow.values[id] {
         Value::Read(event, _) => Some(event),
         _ => None,
     });
-    reads.filter(|&event| is_movable(flow, event)).max()
+    reads.filter(|&event| flow.memory(event).is_visible() && !flow.memory(event).writes()).max()
 }
 
 fn is_movable(flow: &Flow, read: EventId) -> bool {

@@ -1,0 +1,148 @@
+//! `cargo bench --bench speed [-- WORD...]`: warplock beside NVIDIA's tools, on two cores. The words
+//! pick among `source`, `library`, `listing`, `locks` and `simulator`.
+
+mod sim;
+// The benchmark needs only part of what the tests do.
+#[allow(dead_code)]
+#[path = "../it/support.rs"]
+mod support;
+mod timing;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use support::{Cuda, FAULTY, Project, Run};
+use timing::{Cost, compare, measure, median};
+
+const LIBRARY: &str = "nvidia-cusparse-cu12==12.5.10.65";
+
+const WITHOUT_SYNCHRONISATION: &str = "__global__ void saxpy(int n, float a, const float* x, float* y) {
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) y[i] += a * x[i];
+}
+";
+
+type Part = (&'static str, fn(&Project));
+const PARTS: [Part; 5] = [
+    ("source", source),
+    ("library", library),
+    ("listing", listing),
+    ("locks", locks),
+    ("simulator", sim::report),
+];
+
+fn main() {
+    timing::keep_to_cores(2);
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (_, part) in
+        PARTS.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))
+    {
+        part(&Project::new(Cuda::V12));
+    }
+}
+
+fn check(project: &Project, line: &str) -> Cost {
+    measure(project.command().arg("check").args(line.split(' ')))
+}
+
+fn tool(project: &Project, name: &str, line: &str) -> Cost {
+    measure(project.enter(&mut project.cuda.tool(name)).args(line.split(' ')))
+}
+
+fn source(project: &Project) {
+    project.write("lock.cu", FAULTY);
+    project.write("plain.cu", WITHOUT_SYNCHRONISATION);
+    let compile = |name: &str| tool(project, "nvcc", &format!("-cubin -arch=sm_90 {name}.cu")).seconds;
+    let both = || compile("lock") + tool(project, "cuobjdump", "-sass lock.cubin").seconds;
+    let ours = |line: &'static str| move || check(project, line).seconds;
+    compare("a lock, sm_90 / nvcc and cuobjdump", 1.1, median(ours("--no-cache --arch sm_90 lock.cu"), both));
+    compare(
+        "no synchronisation / nvcc",
+        1.2,
+        median(ours("--no-cache --arch sm_90 plain.cu"), || compile("plain")),
+    );
+    compare("a lock, default targets / nvcc and cuobjdump", 1.4, median(ours("--no-cache lock.cu"), both));
+    compare("a lock, from the cache / nvcc", 0.1, median(ours("lock.cu"), || compile("lock")));
+}
+
+/// Installed under `target/` on first use.
+fn cusparse() -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cusparse");
+    let library = folder.join("nvidia/cusparse/lib/libcusparse.so.12");
+    if !library.exists() {
+        Run::of(
+            Command::new("python3")
+                .args(["-m", "pip", "install", "--no-deps", LIBRARY, "--target"])
+                .arg(folder),
+        )
+        .exits(0);
+    }
+    library
+}
+
+fn library(project: &Project) {
+    std::os::unix::fs::symlink(cusparse(), project.path("library.so")).unwrap();
+    let ours = check(project, "--no-cache --arch sm_90 library.so");
+    let theirs = tool(project, "cuobjdump", "-sass -arch sm_90 library.so");
+    compare("cusparse / cuobjdump", 0.5, (ours.seconds, theirs.seconds));
+    println!("cusparse: {:.0} MiB in warplock's own process (at most 1024)", ours.mebibytes);
+}
+
+/// The first images of the library, up to a million instructions.
+fn listing(project: &Project) {
+    Run::of(
+        project.enter(&mut project.cuda.tool("cuobjdump")).args(["-xelf", "sm_90.cubin"]).arg(cusparse()),
+    )
+    .exits(0);
+    let mut cubins: Vec<_> =
+        project.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    cubins.sort();
+    let mut functions = Vec::new();
+    let count = |text: &str| text.lines().filter(|line| line.trim_start().starts_with("/*")).count();
+    let mut total = 0;
+    for cubin in &cubins {
+        let text = project.tool("nvdisasm", &format!("-c {}", cubin.display()));
+        total += count(&text);
+        functions.extend(text.split("\n//---").skip(1).map(|function| format!("\n//---{function}")));
+        if total > 1_000_000 {
+            break;
+        }
+    }
+    // Every tenth function makes a smaller listing of the same kind of code.
+    let [large, small] = [1, 10].map(|step| {
+        let text: String = functions.iter().step_by(step).map(String::as_str).collect();
+        project.write("listing.sass", format!(".target sm_90\n{text}"));
+        timing::keep_to_cores(1);
+        let cost = check(project, "--no-cache listing.sass");
+        timing::keep_to_cores(2);
+        (count(&text) as f64, cost)
+    });
+    let scale = 10.0 * small.0 / large.0;
+    compare("ten times the listing, seconds", 12.0, (scale * large.1.seconds, small.1.seconds));
+    compare("ten times the listing, MiB", 12.0, (scale * large.1.mebibytes, small.1.mebibytes));
+    println!(
+        "{} instructions: {:.0} a second on one core (at least 500000)",
+        large.0,
+        large.0 / large.1.seconds
+    );
+}
+
+/// From a listing, so that the time is warplock's own.
+fn locks(project: &Project) {
+    for count in [200, 2000] {
+        let lock = |number| {
+            format!(
+                "while (atomicCAS(locks + {number}, 0, 1) != 0) {{}}\n__threadfence(); totals[{number}] += 1; __threadfence();\natomicExch(locks + {number}, 0);\n"
+            )
+        };
+        let body: String = (0..count).map(lock).collect();
+        project.write("locks.cu", format!("__global__ void k(int* locks, int* totals) {{\n{body}}}\n"));
+        project.tool("nvcc", "-cubin -lineinfo -gencode arch=compute_60,code=sm_90 locks.cu");
+        project.write(&format!("{count}.sass"), project.tool("nvdisasm", "-c -gi locks.cubin"));
+    }
+    let ours = |line: &'static str| move || check(project, line).seconds;
+    compare(
+        "2,000 locks / 200 locks",
+        15.0,
+        median(ours("--no-cache 2000.sass"), ours("--no-cache 200.sass")),
+    );
+}
