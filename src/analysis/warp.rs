@@ -11,7 +11,7 @@ use super::lanes::{Basis, EITHER, Lanes};
 use super::reach::Arrival;
 use super::scenario::scramble;
 use super::{EventId, Exchange, Flow, LaneSet, Operation, Scenario, Sources, Value, ValueId};
-use crate::cfg::BlockId;
+use crate::cfg::{BlockId, effort};
 use crate::ir::{AtomicOp, Axis, Bank, Half, ShuffleMode, Space, Special, VoteMode, WARP_SIZE};
 
 /// Far above any stack limit, so that overflow checks pass.
@@ -32,6 +32,7 @@ pub struct Warp<'f> {
 #[derive(Default)]
 pub(super) struct Memo<'f> {
     values: FxHashMap<ValueId, Rc<Lanes>>,
+    kept: effort::Kept,
     pub arrivals: FxHashMap<BlockId, Arrival>,
     pub edges: FxHashMap<(BlockId, BlockId), Arrival>,
     /// These point back to the warp, so [`Warp::forget`] must be called before it can be freed.
@@ -88,8 +89,8 @@ impl<'f> Warp<'f> {
         if let Some(lanes) = self.memo.borrow().values.get(&id) {
             return lanes.clone();
         }
-        // It is kept, so this also bounds memory.
-        crate::cfg::effort::spend(size_of::<Lanes>());
+        effort::spend(WARP_SIZE);
+        self.memo.borrow_mut().kept.add();
         let lanes = Rc::new(super::deep(|| self.compute(id)));
         self.memo.borrow_mut().values.insert(id, lanes.clone());
         lanes

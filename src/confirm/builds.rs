@@ -6,6 +6,8 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use super::Subject;
 use super::subject::{DEFAULT_ARCH, SubjectError};
 use crate::check::Unit;
@@ -66,32 +68,49 @@ impl<'a> Builds<'a> {
 
     /// None where there is no source, or it does not build that way.
     pub fn rebuilt(&self, subject: &Subject, rebuild: Rebuild) -> Option<Rc<Subject>> {
-        let kernel = subject.kernel().name.clone();
-        let key = match (&self.input.content, rebuild) {
-            (Content::Source { .. }, Rebuild::Yielding(target)) => (kernel, Some(target), false),
-            (Content::Source { .. }, Rebuild::Unoptimised) if !self.unit.flags.is_debug() => {
-                (kernel, subject.target(), true)
+        self.build(self.key_of(&subject.kernel().name, subject.target(), rebuild)?).ok()
+    }
+
+    /// Makes a build and its rebuild side by side, ahead of their use.
+    pub fn make_both(&self, kernel: &Arc<str>, target: Target, rebuild: Rebuild) {
+        let keys = [Some((kernel.clone(), Some(target), false)), self.key_of(kernel, Some(target), rebuild)];
+        let mut made = self.made.borrow_mut();
+        let missing: Vec<Key> = keys.into_iter().flatten().filter(|key| !made.contains_key(key)).collect();
+        let Builds { input, unit, toolkit, .. } = self;
+        let loaded: Vec<_> = missing.par_iter().map(|key| load(input, unit, *toolkit, key)).collect();
+        made.extend(missing.into_iter().zip(loaded.into_iter().map(|subject| subject.map(Rc::new))));
+    }
+
+    fn key_of(&self, kernel: &Arc<str>, target: Option<Target>, rebuild: Rebuild) -> Option<Key> {
+        match (&self.input.content, rebuild) {
+            (Content::Source { .. }, Rebuild::Yielding(target)) => {
+                Some((kernel.clone(), Some(target), false))
             }
-            _ => return None,
-        };
-        self.build(key).ok()
+            (Content::Source { .. }, Rebuild::Unoptimised) if !self.unit.flags.is_debug() => {
+                Some((kernel.clone(), target, true))
+            }
+            _ => None,
+        }
     }
 
     fn build(&self, key: Key) -> Result<Rc<Subject>, String> {
-        let build = |(kernel, target, is_debug): &Key| {
-            let flags = if *is_debug { &self.unit.flags.with("-G") } else { &self.unit.flags };
-            let builder =
-                Builder { toolkit: self.toolkit, flags, kernels: &KernelFilter(vec![kernel.to_string()]) };
-            Subject::load(builder, &self.input, *target).map(Rc::new).map_err(|error| match error {
-                SubjectError::Missing { .. } => {
-                    format!(
-                        "{} is no kernel of this build, and only a kernel can be launched",
-                        demangle(kernel)
-                    )
-                }
-                other => other.to_string(),
-            })
-        };
+        let build = |key: &Key| load(&self.input, self.unit, self.toolkit, key).map(Rc::new);
         self.made.borrow_mut().entry(key).or_insert_with_key(build).clone()
     }
+}
+
+fn load(
+    input: &Input,
+    unit: &Unit,
+    toolkit: Option<&Toolkit>,
+    (kernel, target, is_debug): &Key,
+) -> Result<Subject, String> {
+    let flags = if *is_debug { &unit.flags.with("-G") } else { &unit.flags };
+    let builder = Builder { toolkit, flags, kernels: &KernelFilter(vec![kernel.to_string()]) };
+    Subject::load(builder, input, *target).map_err(|error| match error {
+        SubjectError::Missing { .. } => {
+            format!("{} is no kernel of this build, and only a kernel can be launched", demangle(kernel))
+        }
+        other => other.to_string(),
+    })
 }

@@ -92,6 +92,16 @@ impl Guess {
         changed
     }
 
+    /// With a pointer wherever a parameter or variable of `other` has one.
+    pub fn with_pointers_of(&self, other: &Guess) -> Guess {
+        self.with(|guess| {
+            for (root, block) in &other.roots {
+                let pointers = block.cells.iter().filter(|(_, cell)| matches!(cell, Cell::Pointer(_)));
+                pointers.for_each(|(&offset, _)| guess.roots.entry(root.clone()).or_default().point(offset));
+            }
+        })
+    }
+
     /// None if a pointer on the way has since been overwritten.
     pub fn block_mut(&mut self, route: &Route) -> Option<&mut Block> {
         let root = self.roots.entry(route.root.clone()).or_default();

@@ -26,7 +26,7 @@ use crate::check::{Confirmation, InputReport, Reported};
 use crate::gpu::{Gpu, GpuError};
 use crate::input::{Content, Input};
 use crate::launch::Engine;
-use crate::rules::{Effect, Severity};
+use crate::rules::{Effect, Finding, Rule, Severity};
 use crate::toolkit::Toolkit;
 pub use builds::Builds;
 use builds::Rebuild;
@@ -133,7 +133,15 @@ fn stand_in(builds: &Builds, found: &Reported, gpu: &mut Gpu) -> Result<Rc<Subje
     }
     gpu.prepare();
     let card = gpu.card();
-    let subject = builds.get(&found.finding.kernel, found.target.map(|target| card.stand_in_for(target)))?;
+    let (Finding { kernel, rule, .. }, target) =
+        (&found.finding, found.target.map(|it| card.stand_in_for(it)));
+    // A lock's control is a lone thread, but a wait's is mostly another build.
+    if let Some(target) = target.filter(|_| matches!(rule, Rule::HoistedPoll | Rule::DivergentWait))
+        && let Some(rebuild) = Rebuild::for_finding(*rule, target)
+    {
+        builds.make_both(kernel, target, rebuild);
+    }
+    let subject = builds.get(kernel, target)?;
     match subject.target().zip(found.target) {
         Some((built, wanted)) if built.has_old_scheduling() != wanted.has_old_scheduling() => {
             Err(format!("{card} cannot run this input with the scheduling of {wanted}"))

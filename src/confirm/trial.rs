@@ -314,24 +314,27 @@ impl Case<'_> {
     /// The last resort, which is too dear to try for every guess.
     pub fn add_data_control(&self, trial: &mut Trial) {
         let lacks_one = trial.evidence().is_some_and(|evidence| evidence.control.is_none());
-        let control = lacks_one.then(|| self.data_control(trial));
-        if let (Verdict::Hang(evidence), Some(control)) = (&mut trial.verdict, control) {
-            evidence.control = control;
+        let Some(passing) = lacks_one.then(|| self.data_control(trial)).flatten() else { return };
+        // A card whose timing gets it past the finding must not fault on what comes after.
+        let mended = self.try_guess(trial.guess.with_pointers_of(&passing.guess), trial.order);
+        if let Some(mended) = mended.ok().filter(|mended| mended.evidence().is_some()) {
+            *trial = mended;
+        }
+        if let Verdict::Hang(evidence) = &mut trial.verdict {
+            let (subject, launch) = (self.subject.clone(), passing.launch);
+            evidence.control.get_or_insert(Control { difference: Difference::OtherData, subject, launch });
         }
     }
 
     /// For a hang that needs no second thread: data on which the same threads pass the finding and end.
-    fn data_control(&self, trial: &Trial) -> Option<Control> {
+    fn data_control(&self, trial: &Trial) -> Option<Trial> {
         let limit = self.spent.get() + DATA_CONTROL_EFFORT;
         let mut pending = VecDeque::from([vary::other_data(trial), vary::other_words(trial, &[])].concat());
         while let Some(guess) = pending.pop_front().filter(|_| self.spent.get() < limit) {
             let Ok(other) = self.try_guess(guess, trial.order) else { continue };
             match other.verdict {
                 _ if other.has_idle_pointer(trial) => {}
-                Verdict::Finished if other.reached[0] => {
-                    let (subject, launch) = (self.subject.clone(), other.launch);
-                    return Some(Control { difference: Difference::OtherData, subject, launch });
-                }
+                Verdict::Finished if other.reached[0] => return Some(other),
                 // It came further than the hang, to a pointer that nothing had followed.
                 Verdict::Spoilt(_) if other.has_faulted => {
                     vary::with_pointers(&other)
