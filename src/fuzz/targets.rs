@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::hint::black_box;
 use std::io::Write;
 use std::path::Path;
 
 use serde_json::json;
 
 use super::seeds::TOOLKIT;
-use crate::input::{Content, Cubin, Database, Input, KernelFilter, demangle};
+use crate::input::{Content, Cubin, Database, Input, KernelFilter, demangle, is_harmless};
 use crate::ir::{Function, Module, Parameter, Variable};
 use crate::launch::{Argument, Dim3, Launch, Shape, StatedLaunch};
 use crate::report::witness;
@@ -31,7 +32,9 @@ pub fn binary(file: &Path, listing: &str) -> bool {
             let mut module = sass::parse(listing).remove(0);
             cubin.annotate(&mut module);
             module.target = Some(cubin.target());
-            cubin.functions().for_each(|name| drop(demangle(name)));
+            for code in cubin.functions() {
+                black_box((demangle(code.name), is_harmless(code.bytes, cubin.target().real)));
+            }
             analyse_and_run(&module);
         }
     }

@@ -33,6 +33,8 @@ pub use disassemble::Extent;
 pub use names::{KernelFilter, demangle, template_name};
 pub use outline::Definition;
 pub use plan::{Plan, Recipe};
+#[cfg(test)]
+pub use sieve::is_harmless;
 pub use walk::{sources_in, walk};
 
 use crate::toolkit::{self, ToolError};
