@@ -201,10 +201,7 @@ impl Kernel<'_> {
         let (flow, word) = (self.flow, self.flow.memory(lock.acquire));
         let has_release =
             lock.releases.iter().any(|&release| flow.alias(word, flow.memory(release)) == Alias::Same);
-        if lock.exits.is_empty()
-            || !lock.guards_data
-            || self.is_reentrant(lock)
-            || self.is_retaken_by_its_loop(lock)
+        if lock.exits.is_empty() || !lock.guards_data || self.is_reentrant(lock) || self.is_taken_twice(lock)
         {
             return None;
         }
@@ -212,19 +209,33 @@ impl Kernel<'_> {
         exits.find(|(_, facts)| self.is_feasible(lock.acquire, facts)).map(|exit| exit.0)
     }
 
-    /// Whether the holder comes round to the acquire in a loop that has no release, which only follows it.
-    pub(super) fn is_retaken_by_its_loop(&self, lock: &Lock) -> bool {
-        let (flow, cfg) = (self.flow, &self.flow.cfg);
-        let around = cfg.loops_around(self.wait_of(lock).slice.header).nth(1);
-        lock.inner.iter().any(|inner| self.locks[inner.0].acquire == lock.acquire)
+    /// Whether the holder takes its word again without having gone past a release, and not to try anew
+    /// after some other atomic failed.
+    pub(super) fn is_taken_twice(&self, lock: &Lock) -> bool {
+        let (flow, cfg, wait) = (self.flow, &self.flow.cfg, self.wait_of(lock));
+        let around = cfg.loops_around(wait.slice.header).nth(1);
+        let retries = |header| {
+            let conditions = cfg.loop_exits(header).map(|(from, _)| flow.condition(from));
+            flow.values.closure(conditions, |id| flow.values.home(id) >= header).into_iter().any(|id| {
+                matches!(flow.values[id], Value::Read(read, _) if read > lock.acquire && flow.memory(read).is_atomic())
+            })
+        };
+        let is_skipped = |release: EventId, again: EventId| match around {
+            _ if again > lock.acquire => release < again,
+            Some(header) => cfg.loop_contains(header, flow[release].site.block) || retries(header),
+            None => true,
+        };
+        let mut inner = lock.inner.iter().map(|inner| self.locks[inner.0].acquire);
+        lock.guards_data
             && !lock.releases.is_empty()
-            && around.is_some_and(|header| {
-                lock.releases.iter().all(|&release| !cfg.loop_contains(header, flow[release].site.block))
+            && inner.any(|again| {
+                flow.memory(again).place == flow.memory(lock.acquire).place
+                    && !lock.releases.iter().any(|&release| is_skipped(release, again))
             })
     }
 
     /// Whether a thread skips the acquire if a word names it as the owner. It then counts its holds in memory.
-    fn is_reentrant(&self, lock: &Lock) -> bool {
+    pub(super) fn is_reentrant(&self, lock: &Lock) -> bool {
         let (flow, values) = (self.flow, &self.flow.values);
         let is_id = |id| flow.depends_on(id, Sources::THREAD) || flow.depends_on(id, Sources::BLOCK);
         let names_owner = |found: ValueId, own: ValueId| {

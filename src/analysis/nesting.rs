@@ -86,8 +86,10 @@ impl<'f> Kernel<'f> {
         let backs_off = waits[1].events(flow).iter().any(|event| held.releases.contains(event));
         let is_ordered = match flow.alias(flow.memory(outer), flow.memory(inner)) {
             // A word that is taken again from another value is a state machine, and coming round past a release is a leak.
-            Alias::Same if inner == outer => !self.is_retaken_by_its_loop(held),
-            Alias::Same => waits[0].acquire.is_some() && waits[0].open != waits[1].open,
+            Alias::Same if inner == outer => !self.is_taken_twice(held),
+            Alias::Same => {
+                waits[0].acquire.is_some() && waits[0].open != waits[1].open || self.is_reentrant(wanted)
+            }
             _ => {
                 self.is_gated([outer, inner])
                     || sources
