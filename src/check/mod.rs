@@ -12,6 +12,7 @@ mod place;
 pub mod suppress;
 mod unused;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -122,12 +123,12 @@ impl Checker<'_> {
             Err(error) => return InputReport::failed(unit.clone(), error.to_string()),
         };
         self.progress.planned(plan.recipes.len());
-        let results = plan
-            .recipes
-            .par_iter()
-            .with_max_len(1)
-            .map(|recipe| self.check_recipe(unit, &input, recipe))
-            .collect();
+        // The largest first, so that none is left to finish alone.
+        let mut queue: Vec<_> = plan.recipes.iter().enumerate().collect();
+        queue.sort_by_key(|(_, recipe)| Reverse(input.bytes_of(recipe).len()));
+        let check = |(position, recipe)| (position, self.check_recipe(unit, &input, recipe));
+        let results: BTreeMap<_, _> = queue.into_iter().par_bridge().map(check).collect();
+        let results = results.into_values().collect();
         gather::gather(unit, &input, plan, results)
     }
 

@@ -16,7 +16,7 @@ pub fn is_harmless(code: &[u8], arch: Arch) -> bool {
     let Some(jumps) = reachable_jumps(&code) else { return false };
     let has = |kind| code.iter().any(|instruction| instruction.kind == kind);
     let may_aggregate = has(RawKind::Atomic) && has(RawKind::BitCount);
-    !may_aggregate && all_lanes_meet(&code, &jumps) && all_loops_count(&code, &jumps)
+    !may_aggregate && all_lanes_meet(&code, &jumps) && all_loops_end(&code, &jumps)
 }
 
 #[derive(Clone, Copy)]
@@ -81,43 +81,92 @@ fn has_subroutine(code: &[RawInstruction], jumps: &[Jump]) -> bool {
     jumps.iter().any(|jump| matches!(code[jump.from].kind, RawKind::Call(_)))
 }
 
-fn all_loops_count(code: &[RawInstruction], jumps: &[Jump]) -> bool {
+fn all_loops_end(code: &[RawInstruction], jumps: &[Jump]) -> bool {
     let loops: Vec<_> = jumps.iter().copied().filter(|jump| jump.is_backward()).collect();
     let overlap = |a: &Jump, b: &Jump| a.to < b.to && b.to <= a.from && a.from < b.from;
     loops.len() <= MAX_LOOPS
         && loops.iter().all(|a| !loops.iter().any(|b| overlap(a, b)))
-        && loops.iter().all(|&closing| counts(code, jumps, closing))
+        && loops.iter().all(|&closing| Loop::new(code, jumps, closing).ends_by_itself())
 }
 
-/// Whether going round depends on a register that every pass steps, and on nothing that the loop reads
-/// from memory. Such a loop neither waits nor is endless.
-fn counts(code: &[RawInstruction], jumps: &[Jump], closing: Jump) -> bool {
-    let is_inside = |at| closing.span().contains(&at);
-    let inner =
-        jumps.iter().filter(|jump| jump.from != closing.from && is_inside(jump.from) && is_inside(jump.to));
-    let body = &code[closing.to..closing.from];
-    let relative = inner.map(|jump| Jump { from: jump.from - closing.to, to: jump.to - closing.to });
-    let is_crossed = crossed(body.len() + 1, relative);
-    // What the values of `needed` after a pass are computed from; nothing unless by arithmetic alone.
-    let sources = |needed: Registers| {
-        body.iter().zip(&is_crossed).rev().try_fold(needed, |needed, (instruction, is_crossed)| {
-            if (needed & instruction.writes).is_empty() {
-                return Some(needed);
-            }
-            let is_plain = instruction.kind == RawKind::Arithmetic && !instruction.is_guarded && !is_crossed;
-            is_plain.then(|| needed & !instruction.writes | instruction.reads)
-        })
-    };
-    let Some(mut carried) = sources(code[closing.from].reads) else { return false };
-    loop {
-        match sources(carried) {
-            None => return false,
-            Some(earlier) if (earlier & !carried).is_empty() => break,
-            Some(earlier) => carried = carried | earlier,
+/// The instructions that a backward branch repeats.
+struct Loop<'a> {
+    body: &'a [RawInstruction],
+    /// Which of them are not executed exactly once in each pass.
+    is_irregular: Vec<bool>,
+    /// What the branch tests.
+    condition: Registers,
+    written: Registers,
+}
+
+impl<'a> Loop<'a> {
+    fn new(code: &'a [RawInstruction], jumps: &[Jump], closing: Jump) -> Loop<'a> {
+        let is_inside = |at| closing.span().contains(&at);
+        let inner = jumps
+            .iter()
+            .filter(|jump| jump.from != closing.from && is_inside(jump.from) && is_inside(jump.to));
+        let body = &code[closing.to..closing.from];
+        let relative = inner.map(|jump| Jump { from: jump.from - closing.to, to: jump.to - closing.to });
+        let is_crossed = crossed(body.len() + 1, relative);
+        Loop {
+            body,
+            is_irregular: body
+                .iter()
+                .zip(is_crossed)
+                .map(|(instruction, is_crossed)| is_crossed || instruction.is_guarded)
+                .collect(),
+            condition: code[closing.from].reads,
+            written: body.iter().fold(Registers::default(), |all, instruction| all | instruction.writes),
         }
     }
-    let written = body.iter().fold(Registers::default(), |all, instruction| all | instruction.writes);
-    (carried & written)
-        .each()
-        .any(|register| sources(register).is_some_and(|from| !(from & register).is_empty()))
+
+    /// Whether it is neither a wait nor endless.
+    fn ends_by_itself(&self) -> bool {
+        let mut deciding = self.condition;
+        for instruction in self.body.iter().rev() {
+            match instruction.kind {
+                _ if (deciding & instruction.writes).is_empty() => {}
+                RawKind::CompareStore => return true,
+                _ => deciding = deciding & !instruction.writes | instruction.reads,
+            }
+        }
+        // If a counter has a say in going round, no state comes twice.
+        (deciding & self.written).each().any(|register| self.is_counter(register)) || self.is_arithmetic()
+    }
+
+    fn is_counter(&self, register: Registers) -> bool {
+        let mut steps = self.body.iter().filter(|instruction| !(instruction.writes & register).is_empty());
+        steps.all(|step| step.kind == RawKind::Sum)
+            && self.sources(register).is_some_and(|from| from & self.written == register)
+    }
+
+    /// Whether going round depends on a register that changes, and on nothing that the loop reads from memory.
+    fn is_arithmetic(&self) -> bool {
+        let Some(mut carried) = self.sources(self.condition) else { return false };
+        loop {
+            match self.sources(carried) {
+                None => return false,
+                Some(earlier) if (earlier & !carried).is_empty() => break,
+                Some(earlier) => carried = carried | earlier,
+            }
+        }
+        let feeds_itself =
+            |register| self.sources(register).is_some_and(|from| !(from & register).is_empty());
+        (carried & self.written).each().any(feeds_itself)
+    }
+
+    /// What the values of `needed` after a pass are computed from; nothing unless by arithmetic alone.
+    fn sources(&self, needed: Registers) -> Option<Registers> {
+        self.body.iter().zip(&self.is_irregular).rev().try_fold(
+            needed,
+            |needed, (instruction, is_irregular)| {
+                if (needed & instruction.writes).is_empty() {
+                    return Some(needed);
+                }
+                let is_plain =
+                    matches!(instruction.kind, RawKind::Sum | RawKind::Arithmetic) && !is_irregular;
+                is_plain.then(|| needed & !instruction.writes | instruction.reads)
+            },
+        )
+    }
 }

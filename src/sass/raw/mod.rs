@@ -13,15 +13,18 @@ pub struct RawInstruction {
     pub kind: RawKind,
     /// Whether some lanes may skip it.
     pub is_guarded: bool,
-    /// Exact for arithmetic and branches; not filled in for the rest.
+    /// Exact for sums, arithmetic, loads and branches; not filled in for the rest.
     pub reads: Registers,
     pub writes: Registers,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RawKind {
-    /// Integer sums, products, shifts, comparisons and constants.
+    /// An integer addition.
+    Sum,
+    /// Other integer arithmetic and logic, comparisons, moves and constants.
     Arithmetic,
+    Load,
     /// Any other work that involves no other thread.
     #[default]
     Work,
@@ -29,6 +32,8 @@ pub enum RawKind {
     BitCount,
     /// Of device or system scope, or on shared memory.
     Atomic,
+    /// The atomic of a retry loop that the compiler made, which always gets on.
+    CompareStore,
     /// A barrier of the whole block, or a warp sync. With `anywhere`, lanes meet at different instructions.
     Sync {
         anywhere: bool,

@@ -42,7 +42,13 @@ impl Word {
             0x00c | 0x08c if self.field(72..73) == 1 => (Arithmetic, a | b | carry | predicate(68), verdicts),
             0x00c | 0x08c => (Arithmetic, a | b | carry, verdicts),
             // IADD3
-            0x010 | 0x090 => (Arithmetic, a | b | c | carry | predicate(77), result(1) | verdicts),
+            0x010 | 0x090 => (Sum, a | b | c | carry | predicate(77), result(1) | verdicts),
+            // IMAD that multiplies by 1, or adds a product to its own result
+            0x024 | 0x0a4
+                if self.field(9..12) == 4 && self.field(32..64) == 1 || ((a | b) & result(1)).is_empty() =>
+            {
+                (Sum, a | b | c | carry, result(1) | predicate(81))
+            }
             // LEA, LOP3, IMAD, then SHF
             0x011 | 0x091 | 0x012 | 0x092 | 0x024 | 0x0a4 => {
                 (Arithmetic, a | b | c | carry, result(1) | predicate(81))
@@ -51,12 +57,16 @@ impl Word {
             // IMAD.WIDE
             0x025 | 0x0a5 => (Arithmetic, a | b | c | c.upper_halves() | carry, result(2) | predicate(81)),
             // VIADD, then Blackwell's IADD
-            0x036 => (Arithmetic, a | b, result(1)),
+            0x036 => (Sum, a | b, result(1)),
             0x035 if self.arch.number >= 120 && self.field(73..74) == 0 => {
-                (Arithmetic, a | b | carry, result(1) | predicate(81))
+                (Sum, a | b | carry, result(1) | predicate(81))
             }
             0x035 if self.arch.number >= 120 => {
-                (Arithmetic, (a | b).upper_halves() | a | b | carry, result(2) | predicate(81))
+                (Sum, (a | b).upper_halves() | a | b | carry, result(2) | predicate(81))
+            }
+            // PLOP3, whose third operand may be uniform
+            0x01c => {
+                (Arithmetic, carry | predicate(77) | self.predicate(68, self.field(67..68) == 1), verdicts)
             }
             // Constants: LDC, ULDC and LDCU, and the special registers of S2R and S2UR
             0x182 => (Arithmetic, a, result(self.loaded_words())),
@@ -76,8 +86,8 @@ impl Word {
             0x00f | 0x027 | 0x046 | 0x048 | 0x0bd | 0x100 | 0x189 | 0x006 => {
                 (Work, none, result(1) | verdicts)
             }
-            // Predicates alone: float comparisons, PLOP3, FCHK, QSPC
-            0x00b | 0x01c | 0x02a | 0x034 | 0x09c | 0x102 => (Work, none, verdicts),
+            // Predicates alone: float comparisons, UPLOP3, FCHK, QSPC
+            0x00b | 0x02a | 0x034 | 0x09c | 0x102 => (Work, none, verdicts),
             0x1aa => (Work, none, result(1) | verdicts),
             // Up to two words: CS2R, double precision, conversions
             0x005 | 0x028 | 0x029 | 0x02b | 0x104..=0x107 | 0x110..=0x113 => (Work, none, result(2)),
@@ -85,8 +95,9 @@ impl Word {
             0x086 | 0x0ca | 0x1c2 | 0x1c4 => {
                 (Work, none, self.registers(16, 1, true) | verdicts | self.predicate(81, false))
             }
-            // Loads
-            0x180 | 0x181 | 0x183 | 0x184 => (Work, none, result(self.loaded_words()) | predicate(81)),
+            // LD, LDL and LDS, then LDG
+            0x180 | 0x183 | 0x184 => (Load, a, result(self.loaded_words())),
+            0x181 => (Load, a, result(self.loaded_words()) | predicate(81)),
             // Stores, fences, NOP, DEPBAR, ENDCOLLECTIVE, BSYNC, BREAK, BSSY, YIELD, BPT and asynchronous copies
             0x185..=0x188 | 0x18f | 0x192 | 0x1ab | 0x118 | 0x11a | 0x11b | 0x141 | 0x142 | 0x145 | 0x146 => {
                 (Work, none, none)
@@ -97,6 +108,10 @@ impl Word {
             0x155 | 0x156 => (Work, none, result(1)),
             0x109 | 0x0bf => (BitCount, none, result(1)),
 
+            // ATOMS.CAST, whose verdict is a predicate on Blackwell
+            0x18d if self.field(87..88) == 1 => {
+                (CompareStore, none, if self.field(9..12) == 1 { result(1) } else { predicate(81) })
+            }
             // On shared memory; then reductions and atomics elsewhere
             0x18c | 0x18d => (Atomic, none, result(4) | verdicts),
             0x18e | 0x1a6 if self.has_wide_scope() => (Atomic, none, none),
