@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::address::Origins;
 use super::state::{State, VariableId, Variables};
 use super::transfer::Transfer;
-use super::{Event, EventId, Memory, Value, ValueId, Values};
+use super::{Event, EventId, Exchange, Memory, Value, ValueId, Values};
 use crate::cfg::{BlockId, CallTargets, Cfg, End, Program, Site, TooLarge};
 use crate::ir::{Bank, Callee, Function, InstrIndex, Module, Prim};
 
@@ -187,6 +187,18 @@ impl<'m> Flow<'m> {
         let is_later_vote =
             |id| matches!(self.values[id], Value::Exchange(site, ..) if site > self[event].site);
         self.values.closure([value], |_| true).into_iter().any(is_later_vote)
+    }
+
+    /// Where the active lanes were asked for, if `atomic` adds a multiple of their number.
+    pub fn counted_vote(&self, atomic: &Memory) -> Option<Site> {
+        let is_product = |id| matches!(self.values[id], Value::Sum(_) | Value::Apply(Prim::Mul, _));
+        self.values.closure(atomic.operands(), is_product).into_iter().find_map(|id| match &self.values[id] {
+            Value::Apply(Prim::PopCount, mask) => match &self.values[mask[0]] {
+                Value::Exchange(site, Exchange::Ballot, voters) if voters[0] == ValueId::TRUE => Some(*site),
+                _ => None,
+            },
+            _ => None,
+        })
     }
 
     /// Whether `value` was left by a loop that is over at `block`, so that any pass may have been the last.

@@ -65,6 +65,10 @@ impl Kernel<'_> {
         &self.waits[lock.wait]
     }
 
+    pub fn lock_at(&self, acquire: EventId) -> Option<&Lock> {
+        self.lock_index.by_acquire.get(&acquire).map(|&index| &self.locks[index])
+    }
+
     pub(super) fn find_locks(&mut self) {
         for (index, wait) in self.waits.iter().enumerate() {
             self.lock_index.deciding.extend(&wait.slice.events);

@@ -34,6 +34,9 @@ pub enum Needs {
 impl Kernel<'_> {
     pub(super) fn starvation(&self, wait: &Wait) -> Option<Starvation> {
         let writes = self.possible_writes(wait);
+        if self.is_only_released(wait, &writes) {
+            return None;
+        }
         let scenarios =
             self.samples.scenarios.iter().filter(|scenario| !scenario.any_block && !writes.is_empty());
         let escapes = OnceCell::new();
@@ -49,6 +52,18 @@ impl Kernel<'_> {
             let lanes = warp.at(wait.poll).together().iter();
             let mut lanes = lanes.clone().take(LANES_TRIED).chain(lanes.skip(LANES_TRIED).last());
             lanes.find_map(|lane| Waiter::new(self, wait, &warp, lane).starvation(&writes, &escapes))
+        })
+    }
+
+    /// Whether all `writes` are made by holders of this same lock, whose fate the rules for locks decide.
+    fn is_only_released(&self, wait: &Wait, writes: &[EventId]) -> bool {
+        let flow = self.flow;
+        wait.acquire.and_then(|acquire| self.lock_at(acquire)).is_some_and(|lock| {
+            writes.iter().all(|&write| {
+                lock.releases.contains(&write)
+                    && flow.memory(write).place == flow.memory(wait.poll).place
+                    && flow.cfg.always_precedes(flow[wait.poll].site, flow[write].site)
+            })
         })
     }
 }
@@ -116,7 +131,7 @@ impl<'f> Waiter<'_, 'f> {
         }
         // Another warp is no help if it is stuck in the same way.
         let mut before =
-            flow.cfg.dominators(flow[write.event].site.block).flat_map(|block| flow.events_in(block));
+            flow.cfg.dominators(flow[write.event].site.block).take_while(|&block| block >= flow[poll].site.block).flat_map(|block| flow.events_in(block));
         let is_behind_barrier = before.any(|(id, event)| {
             matches!(event.action, Action::Barrier(barrier) if barrier.waits)
                 && id < write.event

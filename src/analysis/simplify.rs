@@ -1,6 +1,6 @@
 //! Builds values in a normal form, so that equal things compare equal.
 
-use super::value::{Sum, Value, ValueId, Values};
+use super::value::{Few, Sum, Value, ValueId, Values};
 use crate::ir::{Prim, Sign, Special};
 
 /// Longer sums are accumulations of data, never addresses.
@@ -15,11 +15,11 @@ type Byte = (ValueId, u32);
 
 impl Values {
     pub fn apply(&mut self, prim: Prim, operands: &[ValueId]) -> ValueId {
-        let constants: Option<Vec<u32>> = operands.iter().map(|&operand| self.as_constant(operand)).collect();
-        if let Some(constants) = constants {
+        if operands.iter().all(|&operand| self.as_constant(operand).is_some()) {
+            let constants: Few<u32> = operands.iter().filter_map(|&operand| self.as_constant(operand)).collect();
             return self.constant(prim.eval(&constants));
         }
-        let mut operands: Box<[ValueId]> = operands.into();
+        let mut operands = Few::from_slice(operands);
         if matches!(
             prim,
             Prim::Add | Prim::Mul | Prim::And | Prim::Or | Prim::Xor | Prim::Eq | Prim::Min(_) | Prim::Max(_)
@@ -44,8 +44,10 @@ impl Values {
     }
 
     pub fn offset(&mut self, value: ValueId, constant: u32) -> ValueId {
-        let mut sum = self.sum_of(value);
-        sum.constant = sum.constant.wrapping_add(constant);
+        if constant == 0 {
+return value;
+}
+let mut sum = self.sum_of(value); sum.constant = sum.constant.wrapping_add(constant);
         self.sum(sum)
     }
 
@@ -59,9 +61,11 @@ impl Values {
 
     /// The distance of `address` from the top of the stack, if it is a fixed one.
     pub fn stack_offset(&self, address: ValueId) -> Option<i32> {
-        let sum = self.sum_of(address);
-        matches!(sum.terms[..], [(base, 1)] if self[base] == Value::Special(Special::StackTop))
-            .then_some(sum.constant as i32)
+        let (base, offset) = match &self[address] {
+            Value::Sum(sum) if let [(base, 1)] = sum.terms[..] => (base, sum.constant),
+            _ => (address, 0),
+        };
+        matches!(self[base], Value::Special(Special::StackTop)).then_some(offset as i32)
     }
 
     /// `value` as an instruction under `guard` sees it.
@@ -144,7 +148,7 @@ impl Values {
             (Prim::MulHigh(Sign::Unsigned), 1) => ValueId::FALSE,
             (Prim::And, u32::MAX) | (Prim::Or | Prim::Xor | Prim::Shr(_), 0) => a,
             (Prim::Xor, u32::MAX) => {
-                self.sum(Sum { constant: u32::MAX, terms: Vec::new() }.minus(&self.sum_of(a)))
+                self.sum(Sum { constant: u32::MAX, terms: Few::new() }.minus(&self.sum_of(a)))
             }
             (Prim::Or, ..STACK_ALIGNMENT)
                 if self.stack_offset(a).is_some_and(|offset| offset as u32 & constant == 0) =>
@@ -253,6 +257,6 @@ impl Values {
             return Some(self.constant(Prim::Permute.eval(&[low, high, selector])));
         }
         let selector = self.constant(selector);
-        Some(self.intern(Value::Apply(Prim::Permute, [low, high, selector].into())))
+        Some(self.intern(Value::Apply(Prim::Permute, Few::from_slice(&[low, high, selector]))))
     }
 }

@@ -1,5 +1,6 @@
 //! What every register and stack slot holds at one point. Copies share what they have in common.
 
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -10,13 +11,27 @@ use crate::ir::Reg;
 const CHUNK: usize = 16;
 const BLANK: [ValueId; CHUNK] = [ValueId::UNDEFINED; CHUNK];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Variable {
     Reg(Reg),
     /// The word at this distance from the top of the stack.
     Slot(i32),
     /// What the last reducing barrier gave.
     BarrierResult,
+}
+
+/// As one word, since every operand of every instruction is looked up. Variables may share a word.
+impl Hash for Variable {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u32(match *self {
+            Variable::Reg(Reg::General(index)) => index,
+            Variable::Reg(Reg::Predicate(index)) => !index,
+            Variable::Reg(Reg::Uniform(index) | Reg::UniformPredicate(index)) => 1 << 30 | u32::from(index),
+            Variable::Slot(offset) => offset as u32 ^ 1 << 31,
+            Variable::Reg(Reg::Flag(_)) | Variable::BarrierResult => 1 << 29,
+        });
+    }
 }
 
 /// A dense number for a variable.
@@ -28,10 +43,14 @@ pub struct Variables(FxHashMap<Variable, VariableId>);
 
 impl Variables {
     pub fn id(&mut self, variable: Variable) -> VariableId {
-        let next = VariableId(self.0.len());
-        *self.0.entry(variable).or_insert(next)
+        self.find(variable).unwrap_or_else(|| {
+            let next = VariableId(self.0.len());
+            self.0.insert(variable, next);
+            next
+        })
     }
 
+    #[inline]
     pub fn find(&self, variable: Variable) -> Option<VariableId> {
         self.0.get(&variable).copied()
     }

@@ -1,6 +1,7 @@
 //! What each operation does to the state of the dataflow solver.
 
 use super::state::{State, Variable, Variables};
+use super::value::Few;
 use super::{Action, Barrier, Event, EventId, Exchange, Memory, Operation, Value, ValueId, Values};
 use crate::cfg::{BlockId, Cfg, End, Site};
 use crate::ir::{
@@ -76,7 +77,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
     fn execute(&mut self, op: &Op) -> Option<ValueId> {
         match op {
             Op::Compute(assignments) => {
-                let results: Vec<_> = assignments.iter().map(|(_, expr)| self.eval(expr)).collect();
+                let results: Few<_> = assignments.iter().map(|(_, expr)| self.eval(expr)).collect();
                 assignments.iter().zip(results).for_each(|((reg, _), value)| self.assign(Some(*reg), value));
             }
             Op::Opaque { outputs, inputs } => {
@@ -230,8 +231,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
             }
             Expr::Symbol(name, half) => self.values.intern(Value::Symbol(name.clone(), *half)),
             Expr::Apply(prim, operands) => {
-                let operands = self.eval_all(operands);
-                self.values.apply(*prim, &operands)
+                let operands: Few<_> = operands.iter().map(|operand| self.eval(operand)).collect(); self.values.apply(*prim, &operands)
             }
         }
     }

@@ -3,7 +3,9 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+use smallvec::{SmallVec, smallvec};
 
 use super::EventId;
 use crate::cfg::{BlockId, Site};
@@ -23,11 +25,14 @@ impl ValueId {
     }
 }
 
+/// Nearly all values have this few parts, which then need no allocation.
+pub type Few<T> = SmallVec<[T; 3]>;
+
 /// A constant plus multiples of values, modulo 2³². The terms are sorted and none is itself a sum.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Sum {
     pub constant: u32,
-    pub terms: Vec<(ValueId, u32)>,
+    pub terms: Few<(ValueId, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +46,7 @@ pub enum Value {
     /// What a register holds when a device function is entered from an unknown caller.
     Argument(Reg),
     Sum(Sum),
-    Apply(Prim, Box<[ValueId]>),
+    Apply(Prim, Few<ValueId>),
     /// One word of what a load or an atomic returned.
     Read(EventId, u8),
     /// Whatever is at an address. Only [`super::Memory::place`] has these.
@@ -71,9 +76,7 @@ pub enum Exchange {
 }
 
 pub struct Values {
-    values: Vec<Value>,
-    homes: Vec<BlockId>,
-    known: FxHashMap<Value, ValueId>,
+    values: IndexSet<Value, FxBuildHasher>, homes: Vec<BlockId>,
     ways: Vec<Vec<(BlockId, ValueId)>>,
 }
 
@@ -89,7 +92,7 @@ impl Index<ValueId> for Values {
 impl Values {
     pub fn new() -> Values {
         let mut values =
-            Values { values: Vec::new(), homes: Vec::new(), known: FxHashMap::default(), ways: Vec::new() };
+            Values { values: IndexSet::default(), homes: Vec::new(), ways: Vec::new() };
         for value in [Value::Undefined, Value::Const(0), Value::Const(1)] {
             values.intern(value);
         }
@@ -107,14 +110,12 @@ impl Values {
 
     /// For a value that comes into being in `block`.
     pub fn intern_at(&mut self, block: BlockId, value: Value) -> ValueId {
-        if let Some(&id) = self.known.get(&value) {
-            return id;
+        let (index, is_new) = self.values.insert_full(value);
+        if is_new {
+            let homes = self.values[index].operands().map(|operand| self.home(operand));
+            self.homes.push(homes.fold(block, BlockId::max));
         }
-        let id = ValueId(self.values.len() as u32);
-        self.homes.push(value.operands().map(|operand| self.home(operand)).fold(block, BlockId::max));
-        self.values.push(value.clone());
-        self.known.insert(value, id);
-        id
+        ValueId(index as u32)
     }
 
     pub fn constant(&mut self, word: u32) -> ValueId {
@@ -157,9 +158,8 @@ impl Values {
 
     pub fn sum_of(&self, id: ValueId) -> Sum {
         match &self[id] {
-            Value::Const(constant) => Sum { constant: *constant, terms: Vec::new() },
-            Value::Sum(sum) => sum.clone(),
-            _ => Sum { constant: 0, terms: vec![(id, 1)] },
+            Value::Const(constant) => Sum { constant: *constant, terms: Few::new() }, Value::Sum(sum) => sum.clone(),
+            _ => Sum { constant: 0, terms: smallvec![(id, 1)] },
         }
     }
 
@@ -186,7 +186,8 @@ impl Value {
     pub fn operands(&self) -> impl Iterator<Item = ValueId> + '_ {
         let (plain, terms): (&[ValueId], &[(ValueId, u32)]) = match self {
             Value::Bank(_, operand) | Value::Content(operand, _) => (std::slice::from_ref(operand), &[]),
-            Value::Apply(_, operands) | Value::Exchange(_, _, operands) | Value::Opaque(_, _, operands) => {
+            Value::Apply(_, operands) => (operands, &[]),
+Value::Exchange(_, _, operands) | Value::Opaque(_, _, operands) => {
                 (operands, &[])
             }
             Value::Sum(sum) => (&[], &sum.terms),

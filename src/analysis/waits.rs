@@ -263,8 +263,16 @@ impl Trial<'_> {
         // Getting as far as the next wait of the same loop is getting through.
         let gets_through =
             |run: &Run| run.cycle().iter().flat_map(|pass| &pass.touches).all(|touch| touch.event != poll);
-        let passing: Vec<_> = attempts
-            .filter(|(_, run)| gets_through(run) && run.touches().any(|touch| touch.event == poll))
+        // So is taking the word and coming round for it again, by another way than the spin's.
+        let retakes = |run: &Run| {
+            let takes = |pass: &&Pass| pass.touches.iter().any(|it| it.event == poll && it.before != it.after);
+            run.passes.iter().find(takes).is_some_and(|pass| pass.blocks.iter().any(|block| !cycle.contains(block)))
+        };
+        let (through, stuck): (Vec<_>, Vec<_>) = attempts.partition(|(_, run)| gets_through(run));
+        let passing: Vec<_> = through
+            .into_iter()
+            .chain(stuck.into_iter().filter(|(_, run)| retakes(run)))
+            .filter(|(_, run)| run.touches().any(|touch| touch.event == poll))
             .collect();
         let taking = passing.iter().find_map(|attempt| Some((attempt, self.acquire(&attempt.1, address)?)));
         let (open, run) = taking.map(|(attempt, _)| attempt).or(passing.first())?;

@@ -48,8 +48,8 @@ pub fn examine(
     input: &Input,
     recipe: &Recipe,
 ) -> Result<Examined, InputError> {
-    let mut examined = Examined::default();
-    for mut image in builder.build_to(extent, input, recipe)? {
+    let parts = builder.build_in_parts(extent, input, recipe, |mut image| {
+let mut examined = Examined::default();
         for function in &mut image.module.functions {
             let stated = unit.launch_of(&function.name).and_then(|launch| launch.block);
             function.attributes.block_shape = function.attributes.block_shape.or(stated.map(|block| block.0));
@@ -67,11 +67,22 @@ pub fn examine(
         }
         examined.had_failure |= image.cubin.is_none() && recipe.target().is_some();
         examined.dependencies.extend(image.dependencies);
-    }
-    Ok(examined)
+        examined
+    })?;
+    Ok(parts.into_iter().fold(Examined::default(), Examined::joined))
 }
 
 impl Examined {
+    fn joined(mut self, other: Examined) -> Examined {
+        self.images.extend(other.images);
+        self.problems.extend(other.problems);
+        self.notes.extend(other.notes);
+        self.dependencies.extend(other.dependencies);
+        self.had_failure |= other.had_failure;
+        self
+    }
+
+
     pub fn fail(&mut self, problem: String) {
         self.problems.push(problem);
         self.had_failure = true;

@@ -29,6 +29,12 @@ pub struct Image {
     pub outline: Vec<Definition>,
 }
 
+impl From<Module> for Image {
+    fn from(module: Module) -> Image {
+        Image { module, ..Image::default() }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Builder<'a> {
     pub toolkit: Option<&'a Toolkit>,
@@ -39,17 +45,32 @@ pub struct Builder<'a> {
 
 impl Builder<'_> {
     pub fn build(&self, input: &Input, recipe: &Recipe) -> Result<Vec<Image>, InputError> {
-        self.build_to(Extent::Whole, input, recipe)
+        match (&input.content, recipe) {
+            (Content::Listing(text), Recipe::Read(named)) => {
+                Ok(images_in(text, named)?.into_iter().map(|image| image.read().into()).collect())
+            }
+            _ => Ok(vec![self.build_to(Extent::Whole, input, recipe)?]),
+        }
     }
 
-    pub fn build_to(&self, extent: Extent, input: &Input, recipe: &Recipe) -> Result<Vec<Image>, InputError> {
-        let image = match (&input.content, recipe) {
-            (Content::Listing(text), Recipe::Read(named)) => return read_listing(text, named),
+    /// What `take` makes of each image, or of each part of one that can be judged alone.
+    pub fn build_in_parts<T: Send>(&self, extent: Extent, input: &Input, recipe: &Recipe, take: impl Fn(Image) -> T + Sync) -> Result<Vec<T>, InputError> {
+        match (&input.content, recipe) {
+            (Content::Listing(text), Recipe::Read(named)) => {
+                let read = |image: sass::Image| image.read_in_parts(|module| take(module.into()));
+                Ok(images_in(text, named)?.into_iter().flat_map(read).collect())
+            }
+            _ => Ok(vec![take(self.build_to(extent, input, recipe)?)]),
+        }
+    }
+
+    fn build_to(&self, extent: Extent, input: &Input, recipe: &Recipe) -> Result<Image, InputError> {
+        Ok(match (&input.content, recipe) {
             (Content::Source { .. }, Recipe::Build(target)) => {
                 self.compile(input.source(), *target, extent)?
             }
             (Content::Ptx(text), Recipe::Build(target)) => self.assemble(text.clone(), *target, extent)?,
-            (Content::Ptx(text), _) => Image { module: ptx::parse(text), ..Image::default() },
+            (Content::Ptx(text), _) => ptx::parse(text).into(),
             (Content::Cubin(bytes), _) => self.disassemble(bytes.to_vec(), None, extent)?,
             (Content::Container { bytes, .. }, Recipe::Extract(entry, target)) => {
                 let payload = self.toolkit()?.extract(&entry.alone(bytes))?;
@@ -70,8 +91,7 @@ impl Builder<'_> {
                 }
             }
             _ => unreachable!("a recipe is built from the input that planned it"),
-        };
-        Ok(vec![image])
+        })
     }
 
     pub fn toolkit(&self) -> Result<&Toolkit, InputError> {
@@ -106,11 +126,7 @@ impl Builder<'_> {
                     return Err(error.into());
                 }
                 module.problems.push(format!("analysed only as PTX, since for {target} {error}"));
-                Ok(Image { module, ..Image::default() })
-            }
-        }
-    }
-}
+                Ok(module.into()) } } } }
 
 impl Input {
     /// This input as the compiler is to read it.
@@ -123,13 +139,13 @@ impl Input {
     }
 }
 
-fn read_listing(text: &str, named: &[Target]) -> Result<Vec<Image>, InputError> {
+fn images_in<'a>(listing: &'a str, named: &[Target]) -> Result<Vec<sass::Image<'a>>, InputError> {
     let is_named =
         |own: Target| named.is_empty() || named.iter().any(|target| plan::runs_on(own.real, target.real));
     let (wanted, others): (Vec<_>, Vec<_>) =
-        sass::parse(text).into_iter().partition(|module| module.target.is_none_or(is_named));
+        sass::split(listing).into_iter().partition(|image| image.target.is_none_or(is_named));
     if wanted.is_empty() && !others.is_empty() {
-        return Err(plan::no_image(named, others.iter().filter_map(|module| module.target)));
+        return Err(plan::no_image(named, others.iter().filter_map(|image| image.target)));
     }
-    Ok(wanted.into_iter().map(|module| Image { module, ..Image::default() }).collect())
+    Ok(wanted)
 }

@@ -19,15 +19,15 @@ const MARGIN: usize = 15;
 pub fn render(inputs: &[InputReport], style: Style) -> String {
     let faults = faults(inputs);
     let shown = faults.iter().filter(|fault| style.shows(fault));
-    let mut text: String =
-        shown.map(|fault| diagnostic(fault, style) + &facts(fault, style) + "\n").collect();
+    let mut texts = snippet::Texts::default();
+let mut text: String = shown.map(|fault| diagnostic(fault, style, &mut texts) + &facts(fault, style) + "\n").collect();
     text += &summary(inputs, &faults, style);
     text
 }
 
-fn diagnostic(fault: &Fault, style: Style) -> String {
+fn diagnostic(fault: &Fault, style: Style, texts: &mut snippet::Texts) -> String {
     let finding = &fault.lead().finding;
-    let (files, labels) = snippet::label(finding);
+    let (files, labels) = snippet::label(finding, texts);
     let severity = match finding.severity {
         Severity::Error => miette::Severity::Error,
         Severity::Warning => miette::Severity::Warning,

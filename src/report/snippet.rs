@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use miette::{LabeledSpan, MietteError, MietteSpanContents, SourceCode, SourceSpan, SpanContents};
 
@@ -16,21 +17,42 @@ pub struct Files(Vec<File>);
 
 #[derive(Debug)]
 struct File {
-    name: String,
-    text: String,
+    name: Arc<str>,
+    text: Arc<Text>,
     start: usize,
 }
 
+/// The files read so far, since a long one may have thousands of findings.
+#[derive(Default)]
+pub struct Texts(BTreeMap<Arc<str>, Option<Arc<Text>>>);
+
+#[derive(Debug)]
+struct Text {
+    content: String,
+    line_starts: Vec<usize>,
+}
+
+impl Texts {
+    fn get(&mut self, file: &Arc<str>) -> Option<Arc<Text>> {
+        let read = || {
+            let content = printable(&text::read(Path::new(&**file)).ok()?.replace('\x0c', " "));
+            let after_breaks = memchr::memchr_iter(b'\n', content.as_bytes()).map(|at| at + 1);
+            Some(Arc::new(Text { line_starts: [0].into_iter().chain(after_breaks).collect(), content }))
+        };
+        self.0.entry(file.clone()).or_insert_with(read).clone()
+    }
+}
+
 /// One label for each line that can still be read.
-pub fn label(finding: &Finding) -> (Files, Vec<LabeledSpan>) {
+pub fn label(finding: &Finding, texts: &mut Texts) -> (Files, Vec<LabeledSpan>) {
     let mut files = Files::default();
     let place = finding.labels[0].source.first();
     // The file of the finding comes first.
-    place.and_then(|place| files.span(place));
+    place.and_then(|place| files.span(place, texts));
     let spans = captions(finding).into_iter().filter_map(|(line, caption)| {
         let make =
             if Some(line) == place { LabeledSpan::new_primary_with_span } else { LabeledSpan::new_with_span };
-        Some(make(Some(caption.join("\n")), files.span(line)?))
+        Some(make(Some(caption.join("\n")), files.span(line, texts)?))
     });
     let spans = spans.collect();
     (files, spans)
@@ -55,16 +77,14 @@ fn captions(finding: &Finding) -> BTreeMap<&SourceLine, Vec<String>> {
 
 impl Files {
     /// The code on a line, without its indentation and comment.
-    fn span(&mut self, place: &SourceLine) -> Option<SourceSpan> {
-        if !self.0.iter().any(|file| file.name == *place.file) {
-            let text = printable(&text::read(Path::new(&*place.file)).ok()?.replace('\x0c', " "));
-            let start = self.0.last().map_or(0, |last| last.start + last.text.len() + 1);
-            self.0.push(File { name: place.file.to_string(), text, start });
+    fn span(&mut self, place: &SourceLine, texts: &mut Texts) -> Option<SourceSpan> {
+        if !self.0.iter().any(|file| file.name == place.file) {
+            let start = self.0.last().map_or(0, |last| last.start + last.text.content.len() + 1);
+            self.0.push(File { name: place.file.clone(), text: texts.get(&place.file)?, start });
         }
-        let file = self.0.iter().find(|file| file.name == *place.file)?;
-        let mut lines = file.text.split_inclusive('\n');
-        let before: usize = lines.by_ref().take((place.line as usize).checked_sub(1)?).map(str::len).sum();
-        let line = lines.next()?;
+        let file = self.0.iter().find(|file| file.name == place.file)?;
+        let before = *file.text.line_starts.get((place.line as usize).checked_sub(1)?)?;
+        let line = file.text.content[before..].lines().next()?;
         let indentation = line.len() - line.trim_start_matches([' ', '\t']).len();
         let code = line[indentation..].split(" //").next()?.split(" /* 0x").next()?.trim_end();
         Some((file.start + before + indentation, code.len()).into())
@@ -80,18 +100,21 @@ impl SourceCode for Files {
         lines_after: usize,
     ) -> Result<Box<dyn SpanContents<'a> + 'a>, MietteError> {
         let file = self.0.iter().rfind(|file| file.start <= span.offset()).ok_or(MietteError::OutOfBounds)?;
-        let local = SourceSpan::from((span.offset() - file.start, span.len()));
-        if local.offset() + local.len() > file.text.len() {
+        let (Text { content, line_starts }, offset) = (&*file.text, span.offset() - file.start);
+        if offset + span.len() > content.len() {
             return Err(MietteError::OutOfBounds);
         }
-        let read = file.text.read_span(&local, lines_before, lines_after)?;
-        let span = (read.span().offset() + file.start, read.span().len()).into();
+        // miette counts the lines of all that it is given, so it is given only what it may show.
+        let skipped = line_starts.partition_point(|&start| start <= offset).saturating_sub(lines_before + 1);
+        let from = line_starts[skipped];
+        let read = content[from..].read_span(&(offset - from, span.len()).into(), lines_before, lines_after)?;
+        let span = (file.start + from + read.span().offset(), read.span().len()).into();
         let name = printable(&file.name);
         Ok(Box::new(MietteSpanContents::new_named(
             name,
             read.data(),
             span,
-            read.line(),
+            skipped + read.line(),
             read.column(),
             read.line_count(),
         )))

@@ -49,7 +49,7 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
     kernel
         .waits
         .iter()
-        .filter(|wait| wait.acquire.is_none() && kernel.locks.iter().all(|lock| lock.acquire != wait.poll))
+        .filter(|wait| wait.acquire.is_none() && kernel.lock_at(wait.poll).is_none())
         .filter_map(report)
         .collect()
 }

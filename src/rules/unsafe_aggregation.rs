@@ -1,9 +1,8 @@
 //! A warp-aggregated atomic whose address can differ between the lanes that meet there.
 
 use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, Basis, EventId, Exchange, Flow, Kernel, Memory, Value, ValueId};
+use crate::analysis::{Action, Basis, EventId, Kernel, Memory, ValueId};
 use crate::cfg::Site;
-use crate::ir::Prim;
 
 pub(super) const RULE: Definition = Definition {
     check,
@@ -44,7 +43,7 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
 
 fn report(kernel: &Kernel, atomic: EventId, memory: &Memory) -> Option<Draft> {
     let flow = kernel.flow;
-    let vote = memory.operands().find_map(|operand| counted_vote(flow, operand))?;
+    let vote = flow.counted_vote(memory)?;
     let gives_way = drift(kernel, memory.address, vote);
     let (severity, message) = match gives_way {
         Some(_) => (
@@ -63,17 +62,7 @@ fn report(kernel: &Kernel, atomic: EventId, memory: &Memory) -> Option<Draft> {
     Some(draft)
 }
 
-/// Where the active lanes were asked for, if `amount` is a multiple of their number.
-fn counted_vote(flow: &Flow, amount: ValueId) -> Option<Site> {
-    let is_product = |id| matches!(flow.values[id], Value::Sum(_) | Value::Apply(Prim::Mul, _));
-    flow.values.closure([amount], is_product).into_iter().find_map(|id| match &flow.values[id] {
-        Value::Apply(Prim::PopCount, mask) => match &flow.values[mask[0]] {
-            Value::Exchange(site, Exchange::Ballot, voters) if voters[0] == ValueId::TRUE => Some(*site),
-            _ => None,
-        },
-        _ => None,
-    })
-}
+
 
 /// A wait that lets some lanes get a pass ahead, in a loop that moves `address` and never syncs.
 fn drift(kernel: &Kernel, address: ValueId, vote: Site) -> Option<Site> {

@@ -8,11 +8,12 @@ use rustc_hash::FxHashMap;
 use super::lower;
 use crate::ir::{Arch, FunctionKind, SourceLine, Target};
 
+/// The code for one target, cut into functions but not yet read.
 #[derive(Default)]
 pub struct Image<'a> {
     pub target: Option<Target>,
-    pub functions: Vec<FunctionText<'a>>,
-    pub problems: Vec<String>,
+    pub(super) functions: Vec<FunctionText<'a>>,
+    pub(super) problems: Vec<String>,
 }
 
 #[derive(Default)]
@@ -76,16 +77,21 @@ pub fn split(text: &str) -> Vec<Image<'_>> {
 
 /// Lines without their indentation, and without the marks of a quoted reply.
 fn lines(text: &str) -> impl Iterator<Item = &str> {
-    let separator = if text.contains('\n') { '\n' } else { '\r' };
+    let separator = if text.contains('\n') { b'\n' } else { b'\r' };
     let is_margin = |letter: char| letter.is_whitespace() || matches!(letter, '>' | '\u{feff}');
-    text.split(separator).map(move |line| line.trim_start_matches(is_margin).trim_end())
+    let mut start = 0;
+    memchr::memchr_iter(separator, text.as_bytes()).chain([text.len()]).map(move |end| {
+        let line = &text[std::mem::replace(&mut start, end + 1)..end];
+        // Most of a listing is spaces, and bytes are skipped much faster than letters.
+        line.trim_ascii_start().trim_start_matches(is_margin).trim_end()
+    })
 }
 
 /// The address and the instruction of a line such as `/*0010*/ EXIT ; /* encoding */`.
 fn addressed(line: &str) -> Option<(u32, &str)> {
-    let (digits, mut rest) = line.strip_prefix("/*")?.split_once('*')?;
+    let (digits, mut rest) = line.strip_prefix("/*")?.split_once(['*'])?;
     let address = u32::from_str_radix(digits.trim(), 16).ok().filter(|_| digits.len() >= 4)?;
-    rest = rest.strip_prefix('/')?.trim_start();
+    rest = rest.strip_prefix('/')?.trim_ascii_start().trim_start();
     // Before CUDA 5.5 the encoding came first.
     if let Some(encoded) = rest.strip_prefix("/*") {
         rest = encoded.split_once("*/").map_or("", |(_, rest)| rest);
@@ -95,8 +101,9 @@ fn addressed(line: &str) -> Option<(u32, &str)> {
 
 /// Drops what follows an instruction, and the braces of a dual-issue pair.
 fn instruction(text: &str) -> &str {
-    let text = text[..text.find([';', '/']).unwrap_or(text.len())].trim().trim_start_matches('{');
-    if text.contains('{') { text } else { text.trim_end_matches('}') }.trim()
+    let end = memchr::memchr2(b';', b'/', text.as_bytes()).unwrap_or(text.len());
+let text = text[..end].trim().trim_start_matches('{');
+    if text.ends_with('}') && !text.contains('{') { text.trim_end_matches('}') } else { text }.trim()
 }
 
 fn mnemonic(text: &str) -> &str {

@@ -58,12 +58,14 @@ pub fn split(text: &str, separators: [u8; 2]) -> impl Iterator<Item = &str> {
 pub fn normalize(text: &str, into: &mut String) {
     into.clear();
     // Nearly every line needs no more than capitals.
-    if text.is_ascii()
-        && !text.contains(['(', '\t'])
-        && !text.contains("] [")
-        && !text.contains("c [")
-        && !text.contains("C [")
-    {
+    let is_plain = |(before, at, byte): (u8, u8, u8)| {
+        byte.is_ascii() & (byte != b'(') & (byte != b'\t') & !(byte == b'[' && at == b' ' && matches!(before, b']' | b'c' | b'C'))
+    };
+    let triples = text.bytes().scan((0, 0, 0), |last, byte| {
+        *last = (last.1, last.2, byte);
+        Some(*last)
+    });
+    if triples.fold(true, |all, triple| all & is_plain(triple)) {
         into.push_str(text);
         return into.make_ascii_uppercase();
     }
@@ -93,7 +95,8 @@ impl<'a> Operand<'a> {
     pub fn parse(text: &'a str) -> Option<Operand<'a>> {
         let mut operand =
             Operand { kind: Kind::Name(text), negated: false, inverted: false, absolute: false, suffix: "" };
-        if let Some(kind) = number(text) {
+        // Most operands are a plain register.
+        if let Some(kind) = register(text).or_else(|| number(text)) {
             return Some(Operand { kind, ..operand });
         }
         let body = text.trim_start_matches(|mark| {
@@ -148,7 +151,8 @@ fn number(text: &str) -> Option<Kind<'static>> {
 }
 
 fn register(name: &str) -> Option<Kind<'static>> {
-    let index = |digits: &[u8]| std::str::from_utf8(digits).ok()?.parse::<u8>().ok();
+    let append = |number: u8, digit: &u8| number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)? as u8);
+    let index = |digits: &[u8]| digits.iter().try_fold(0, append).filter(|_| !digits.is_empty());
     Some(match name.as_bytes() {
         b"RZ" | b"URZ" | b"SRZ" => Kind::Register(None),
         b"PT" | b"UPT" => Kind::Predicate(None),

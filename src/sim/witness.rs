@@ -40,8 +40,6 @@ pub struct Place {
     pub function: Arc<str>,
     pub address: u32,
     pub text: Arc<str>,
-    /// The line of the listing.
-    pub text_line: u32,
     /// Innermost first, through inlining and through calls.
     pub source: Vec<SourceLine>,
 }
@@ -130,7 +128,6 @@ impl Place {
             function: located.function.name.clone(),
             address: instruction.map_or(0, |instruction| instruction.address),
             text: instruction.map_or_else(|| "".into(), |instruction| instruction.text.clone()),
-            text_line: instruction.map_or(0, |instruction| instruction.text_line),
             source: chains.flatten().cloned().collect(),
         }
     }

@@ -4,6 +4,7 @@ mod browser;
 mod cache;
 mod confirm;
 mod explain;
+mod filter;
 mod fixtures;
 mod gpu;
 mod graph;

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use smallvec::SmallVec;
+
 use super::Context;
 use crate::ir::{Expr, Half, Op, Output, Reg, Sign};
 use crate::sass::generation::Generation;
@@ -22,10 +24,9 @@ pub struct Line<'a> {
     pub annotation: &'a str,
     pub guard: Expr,
     pub name: &'a str,
-    pub modifiers: Vec<&'a str>,
-    pub operands: Vec<Operand<'a>>,
+    pub modifiers: SmallVec<[&'a str; 6]>, pub operands: SmallVec<[Operand<'a>; 8]>,
     /// Each with the condition that it adds to the guard.
-    pub ops: Vec<(Expr, Op)>,
+    pub ops: SmallVec<[(Expr, Op); 1]>,
     writes: Vec<(Reg, Expr)>,
     next: usize,
     /// A bit for each modifier that lowering took into account.
@@ -50,9 +51,7 @@ impl<'a> Line<'a> {
             annotation,
             guard: Expr::TRUE,
             name: "",
-            modifiers: Vec::new(),
-            operands: Vec::new(),
-            ops: Vec::new(),
+            modifiers: SmallVec::new(), operands: SmallVec::new(), ops: SmallVec::new(),
             writes: Vec::new(),
             next: 0,
             used: Cell::new(0),

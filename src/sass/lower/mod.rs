@@ -14,6 +14,8 @@ mod warp;
 
 use std::sync::Arc;
 
+use smallvec::smallvec;
+
 use super::generation::Generation;
 use super::listing::{FunctionText, Statement};
 use super::operand::{self, Operand};
@@ -60,15 +62,18 @@ pub fn statement(
     buffer: &mut String,
     instructions: &mut Vec<Instruction>,
 ) -> Option<()> {
-    let (body, annotation) = statement.text.split_once("(*").unwrap_or((statement.text, ""));
+    let (body, annotation) = match statement.text.contains('*') {
+true => statement.text.split_once("(*").unwrap_or((statement.text, "")),
+false => (statement.text, ""),
+};
     operand::normalize(body, buffer);
     let mut line = Line::new(statement.address, annotation, context);
     let understood = read(buffer, &mut line).and_then(|()| lower(&mut line));
     if understood.is_none() {
-        line.ops = vec![(Expr::TRUE, opaque::unknown(&line))];
+        line.ops = smallvec![(Expr::TRUE, opaque::unknown(&line))];
     }
     let text: Arc<str> = body.trim_end().into();
-    for (condition, op) in line.ops {
+    for (condition, op) in line.ops.drain(..) {
         let (guard, op) = match line.guard.clone().both(condition) {
             Expr::Const(0) => (None, Op::Compute(Vec::new())),
             Expr::Const(_) => (None, op),
@@ -95,10 +100,10 @@ fn read<'a>(text: &'a str, line: &mut Line<'a>) -> Option<()> {
         line.guard = line::predicate(Operand::parse(guard)?)?;
         opcode = words.next()?;
     }
-    let mut parts = opcode.split('.');
+    let mut parts = opcode.split(['.']);
     line.name = parts.next()?;
     line.modifiers = parts.collect();
-    line.operands.reserve(8);
+    
     for word in words {
         line.operands.push(Operand::parse(word)?);
     }

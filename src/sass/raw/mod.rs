@@ -98,3 +98,15 @@ pub fn decode(code: &[u8], arch: Arch) -> Option<Vec<RawInstruction>> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_generation_is_not_read() {
+        let exit = 0x000f_ea00_0380_0000_0000_0000_0000_794d_u128.to_le_bytes();
+        assert_eq!(decode(&exit, Arch::new(90)).unwrap()[0].kind, RawKind::End);
+        assert!([35, 95, 130].iter().all(|&number| decode(&exit, Arch::new(number)).is_none()));
+    }
+}

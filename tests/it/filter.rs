@@ -1,0 +1,62 @@
+//! Passing over harmless kernels saves the disassembler's work, and changes no report.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Command;
+
+use rayon::prelude::*;
+
+use crate::fixtures::files;
+use crate::support::{BINARY, Cuda, FAULTY, Project, Run, fixture};
+
+const GENERATIONS: [&str; 6] = ["sm_60", "sm_75", "sm_86", "sm_90", "sm_100", "sm_120"];
+
+#[test]
+fn every_fixture_gets_the_same_report_without_the_filter() {
+    let sources: Vec<_> = files(&fixture("")).into_iter().filter(|file| file.ends_with(".cu")).collect();
+    Cuda::V12.nvcc();
+    GENERATIONS.par_iter().for_each(|target| {
+        let project = Project::new(Cuda::V12);
+        let builds = |(number, source): &(usize, &String)| {
+            let mut nvcc = project.cuda.tool("nvcc");
+            nvcc.args(["-cubin", "-arch", target, "-o", &format!("{number}.cubin"), source]);
+            Run::of(project.enter(&mut nvcc)).status == Some(0)
+        };
+        // A few use what the oldest generation lacks.
+        let built = sources.iter().enumerate().filter(builds).count();
+        assert!(10 * built > 8 * sources.len(), "only {built} fixtures build for {target}");
+        let filtered = project.check(". --no-cache").exits(1);
+        assert_eq!(filtered.json(), project.check(". --no-filter").json(), "{target}");
+    });
+}
+
+#[test]
+fn a_harmless_kernel_needs_no_disassembler() {
+    let project = Project::new(Cuda::V12);
+    project.write("plain.cu", "__global__ void k(int* a, int n) { for (int i = 0; i < n; ++i) a[i] *= 2; }");
+    project.write("lock.cu", FAULTY);
+    project.tool("nvcc", "-cubin -arch=sm_90 plain.cu");
+    project.tool("nvcc", "-cubin -arch=sm_90 lock.cu");
+    project.write("cuda/bin/nvdisasm", "#!/bin/sh\necho out of order >&2\nexit 1\n");
+    fs::set_permissions(project.path("cuda/bin/nvdisasm"), fs::Permissions::from_mode(0o755)).unwrap();
+    project.write("cuda/bin/nvcc", format!("#!/bin/sh\nexec '{}' \"$@\"\n", Cuda::V12.nvcc().display()));
+    fs::set_permissions(project.path("cuda/bin/nvcc"), fs::Permissions::from_mode(0o755)).unwrap();
+    symlink(Cuda::V12.nvcc().with_file_name("cuobjdump"), project.path("cuda/bin/cuobjdump")).unwrap();
+    let check = |line: &str| {
+        let mut command = Command::new(BINARY);
+        Run::of(project.enter(&mut command).args(["check", "--toolkit", "cuda"]).args(line.split(' ')))
+    };
+    check("plain.cubin").exits(0);
+    check("plain.cubin --no-filter").exits(2).prints("out of order");
+    check("lock.cubin").exits(2).prints("out of order");
+}
+
+#[test]
+fn kernels_with_the_same_code_each_get_their_findings() {
+    let project = Project::new(Cuda::V12);
+    project.write("twins.cu", format!("{FAULTY}{}", FAULTY.replace("count", "twin")));
+    project.tool("nvcc", "-cubin -gencode arch=compute_60,code=sm_90 twins.cu");
+    let mut kernels = project.check("twins.cubin").exits(1).findings("kernel");
+    kernels.sort();
+    assert_eq!(kernels, ["count(int*, int*)", "twin(int*, int*)"]);
+}
