@@ -1,7 +1,6 @@
 //! The dataflow solver: turns a graph of instructions into values and events.
 //!
-//! It is optimistic. A sweep assumes that loops carry only the variables seen to change so far, and
-//! sweeps repeat until that holds. So a pointer that `-G` spills and reloads in a loop stays itself.
+//! A sweep assumes that loops carry only certain variables, and sweeps repeat until that holds.
 
 use std::collections::BTreeSet;
 use std::ops::{Index, Range};
@@ -9,6 +8,7 @@ use std::ops::{Index, Range};
 use rustc_hash::FxHashMap;
 
 use super::address::Origins;
+use super::carried::Carried;
 use super::state::{State, VariableId, Variables};
 use super::transfer::Transfer;
 use super::{Event, EventId, Exchange, Memory, Value, ValueId, Values};
@@ -46,8 +46,6 @@ struct BlockFlow {
     condition: ValueId,
     is_live: bool,
 }
-
-type Carried = FxHashMap<BlockId, BTreeSet<VariableId>>;
 
 impl<'m> Flow<'m> {
     /// Of the module's function number `root`. A function pointer that turns out to be known makes
@@ -99,7 +97,7 @@ impl<'m> Flow<'m> {
 
     fn solve(module: &'m Module, cfg: Cfg<'m>) -> Result<Flow<'m>, Refusal> {
         let mut variables = Variables::default();
-        let mut carried = Carried::default();
+        let mut carried = Carried::guess(&cfg, &mut variables);
         for _ in 0..MAX_SWEEPS {
             let mut transfer = Transfer::new(module, &cfg, &mut variables);
             if let Some(blocks) = sweep(&cfg, &mut transfer, &mut carried) {
@@ -216,7 +214,7 @@ impl Index<EventId> for Flow<'_> {
     }
 }
 
-/// One pass over the blocks. Gives nothing if it found that a loop carries more than was assumed.
+/// One pass over the blocks. Gives nothing if it found that a loop carries other variables than was assumed.
 fn sweep(cfg: &Cfg, transfer: &mut Transfer, carried: &mut Carried) -> Option<Vec<BlockFlow>> {
     let mut waiting: Vec<Vec<(BlockId, State)>> = vec![Vec::new(); cfg.block_count()];
     let mut at_header = FxHashMap::<BlockId, (State, Vec<VariableId>)>::default();
@@ -224,7 +222,7 @@ fn sweep(cfg: &Cfg, transfer: &mut Transfer, carried: &mut Carried) -> Option<Ve
     let mut settled = true;
     for block in cfg.blocks() {
         let ways = std::mem::take(&mut waiting[block.index()]);
-        let forced: Vec<_> = carried.get(&block).into_iter().flatten().copied().collect();
+        let forced = carried.at(block, !ways.is_empty());
         let (mut state, phis) = merge(&mut transfer.values, block, &ways, &forced);
         let is_live = block == BlockId::ENTRY || !ways.is_empty() || !forced.is_empty();
         drop(ways);
@@ -255,12 +253,16 @@ fn sweep(cfg: &Cfg, transfer: &mut Transfer, carried: &mut Carried) -> Option<Ve
             for variable in
                 before.differences(&state).filter(|variable| assumed.binary_search(variable).is_err())
             {
-                carried.entry(next).or_default().insert(variable);
+                carried.add(next, variable);
                 settled = false;
             }
         }
     }
-    settled.then_some(blocks)
+    let phi_of = |header, variable| {
+        let (state, forced) = at_header.get(&header)?;
+        forced.binary_search(&variable).is_ok().then(|| state.get(variable))
+    };
+    (carried.check(&transfer.values, transfer.read.drain(..), phi_of) && settled).then_some(blocks)
 }
 
 /// The state on entering `block`, with a phi for each variable that is `forced` or differs by the way in.

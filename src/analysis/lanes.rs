@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::LaneSet;
 use super::bits::Bits;
-use super::value::Sum;
+use super::value::{Few, Sum};
 use crate::ir::{Prim, Sign, WARP_SIZE};
 
 /// The certain bits of a predicate that could go either way.
@@ -95,7 +95,7 @@ impl Lanes {
 
     pub(super) fn apply(prim: Prim, operands: &[Rc<Lanes>]) -> Lanes {
         let mut lanes = if operands.iter().all(|operand| operand.is_uniform()) {
-            let bits: Vec<_> = operands.iter().map(|operand| operand.bits(0)).collect();
+            let bits: Few<_> = operands.iter().map(|operand| operand.bits(0)).collect();
             Lanes::uniform(Bits::apply(prim, &bits), weakest(operands))
         } else {
             lane_by_lane(prim, operands)

@@ -227,7 +227,7 @@ impl Kernel<'_> {
         let is_skipped = |release: EventId, again: EventId| match around {
             _ if again > lock.acquire => release < again,
             Some(header) => cfg.loop_contains(header, flow[release].site.block) || retries(header),
-            None => true,
+            None => cfg.loop_contains(wait.slice.header, flow[release].site.block),
         };
         let mut inner = lock.inner.iter().map(|inner| self.locks[inner.0].acquire);
         lock.guards_data

@@ -8,6 +8,7 @@
 
 mod address;
 mod bits;
+mod carried;
 mod contention;
 mod event;
 mod flow;

@@ -8,6 +8,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::bits::Bits;
+use super::value::Few;
 use super::{EventId, Exchange, Flow, Value, ValueId, Values};
 use crate::cfg::{BlockId, End};
 use crate::ir::{Prim, Special};
@@ -49,7 +50,7 @@ impl Facts {
             // The leader of an aggregated atomic acts for this thread too.
             Value::Apply(Prim::Eq, sides) if is_election(values, sides) => Bits::exact(1),
             Value::Apply(prim, operands) if *budget > 0 => {
-                let operands: Vec<_> =
+                let operands: Few<_> =
                     operands.iter().map(|&operand| self.eval(values, operand, budget)).collect();
                 Bits::apply(*prim, &operands)
             }

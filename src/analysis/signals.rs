@@ -130,8 +130,11 @@ impl<'f> Waiter<'_, 'f> {
             return !is_own || write.event < poll;
         }
         // Another warp is no help if it is stuck in the same way.
-        let mut before =
-            flow.cfg.dominators(flow[write.event].site.block).take_while(|&block| block >= flow[poll].site.block).flat_map(|block| flow.events_in(block));
+        let mut before = flow
+            .cfg
+            .dominators(flow[write.event].site.block)
+            .take_while(|&block| block >= flow[poll].site.block)
+            .flat_map(|block| flow.events_in(block));
         let is_behind_barrier = before.any(|(id, event)| {
             matches!(event.action, Action::Barrier(barrier) if barrier.waits)
                 && id < write.event

@@ -16,7 +16,8 @@ type Byte = (ValueId, u32);
 impl Values {
     pub fn apply(&mut self, prim: Prim, operands: &[ValueId]) -> ValueId {
         if operands.iter().all(|&operand| self.as_constant(operand).is_some()) {
-            let constants: Few<u32> = operands.iter().filter_map(|&operand| self.as_constant(operand)).collect();
+            let constants: Few<u32> =
+                operands.iter().filter_map(|&operand| self.as_constant(operand)).collect();
             return self.constant(prim.eval(&constants));
         }
         let mut operands = Few::from_slice(operands);
@@ -45,9 +46,10 @@ impl Values {
 
     pub fn offset(&mut self, value: ValueId, constant: u32) -> ValueId {
         if constant == 0 {
-return value;
-}
-let mut sum = self.sum_of(value); sum.constant = sum.constant.wrapping_add(constant);
+            return value;
+        }
+        let mut sum = self.sum_of(value);
+        sum.constant = sum.constant.wrapping_add(constant);
         self.sum(sum)
     }
 
@@ -137,8 +139,9 @@ let mut sum = self.sum_of(value); sum.constant = sum.constant.wrapping_add(const
 
     fn simplify_with_constant(&mut self, prim: Prim, a: ValueId, constant: u32) -> Option<ValueId> {
         let scaled = |values: &mut Values, factor| values.sum(Sum::default().plus(factor, &values.sum_of(a)));
-        let inner = match &self[a] {
-            Value::Apply(inner, operands) => Some((*inner, operands.clone())),
+
+        let inner = |values: &Values| match &values[a] {
+            Value::Apply(inner, operands) => Some((*inner, Few::from_slice(operands))),
             _ => None,
         };
         Some(match (prim, constant) {
@@ -163,7 +166,7 @@ let mut sum = self.sum_of(value); sum.constant = sum.constant.wrapping_add(const
             (Prim::Or, 1) if self.is_boolean(a) => ValueId::TRUE,
             (Prim::Eq, 0) if self.is_boolean(a) => self.not(a),
             (Prim::Eq, 1) if self.is_boolean(a) => a,
-            _ => match inner? {
+            _ => match inner(self)? {
                 (Prim::Xor, operands) if prim == Prim::Xor => {
                     let both = self.as_constant(operands[1])? ^ constant;
                     let both = self.constant(both);

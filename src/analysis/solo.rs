@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::slice::Slice;
+use super::value::Few;
 use super::{EventId, Exchange, Flow, LaneSet, Operation, Value, ValueId, Warp};
 use crate::cfg::{BlockId, End};
 use crate::ir::{AtomicOp, VoteMode};
@@ -244,6 +245,9 @@ impl Machine<'_> {
     }
 
     fn eval(&mut self, id: ValueId) -> Word {
+        if let Some(word) = self.flow.values.as_constant(id) {
+            return Word { word, chain: 0 };
+        }
         if let Some(&word) = self.computed.get(&id) {
             return word;
         }
@@ -266,8 +270,8 @@ impl Machine<'_> {
     fn compute(&mut self, id: ValueId) -> Word {
         let flow = self.flow;
         let value = &flow.values[id];
-        let operands: Vec<_> = value.operands().map(|operand| self.eval(operand)).collect();
-        let words: Vec<_> = operands.iter().map(|operand| operand.word).collect();
+        let operands: Few<_> = value.operands().map(|operand| self.eval(operand)).collect();
+        let words: Few<_> = operands.iter().map(|operand| operand.word).collect();
         let mut chain = operands.iter().map(|operand| operand.chain).max().unwrap_or(0);
         let first = words.first().copied().unwrap_or(0);
         let own_bit = 1 << self.thread.lane;

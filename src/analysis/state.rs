@@ -1,6 +1,5 @@
 //! What every register and stack slot holds at one point. Copies share what they have in common.
 
-use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -8,10 +7,12 @@ use rustc_hash::FxHashMap;
 use super::ValueId;
 use crate::ir::Reg;
 
-const CHUNK: usize = 16;
+pub const STACK_POINTER: Reg = Reg::General(1);
+
+const CHUNK: usize = 32;
 const BLANK: [ValueId; CHUNK] = [ValueId::UNDEFINED; CHUNK];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variable {
     Reg(Reg),
     /// The word at this distance from the top of the stack.
@@ -20,39 +21,39 @@ pub enum Variable {
     BarrierResult,
 }
 
-/// As one word, since every operand of every instruction is looked up. Variables may share a word.
-impl Hash for Variable {
-    #[inline]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u32(match *self {
-            Variable::Reg(Reg::General(index)) => index,
-            Variable::Reg(Reg::Predicate(index)) => !index,
-            Variable::Reg(Reg::Uniform(index) | Reg::UniformPredicate(index)) => 1 << 30 | u32::from(index),
-            Variable::Slot(offset) => offset as u32 ^ 1 << 31,
-            Variable::Reg(Reg::Flag(_)) | Variable::BarrierResult => 1 << 29,
-        });
-    }
-}
-
 /// A dense number for a variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct VariableId(usize);
 
+/// The registers of the hardware have fixed numbers, since every operand is looked up. Others follow them.
 #[derive(Default)]
 pub struct Variables(FxHashMap<Variable, VariableId>);
 
 impl Variables {
+    const PREDICATES: u32 = 16;
+    const FIXED: u32 = Self::PREDICATES + 256;
+
+    #[inline]
     pub fn id(&mut self, variable: Variable) -> VariableId {
-        self.find(variable).unwrap_or_else(|| {
-            let next = VariableId(self.0.len());
-            self.0.insert(variable, next);
-            next
-        })
+        self.find(variable).unwrap_or_else(|| self.add(variable))
     }
 
     #[inline]
     pub fn find(&self, variable: Variable) -> Option<VariableId> {
-        self.0.get(&variable).copied()
+        match variable {
+            Variable::Reg(Reg::Predicate(index @ ..Self::PREDICATES)) => Some(VariableId(index as usize)),
+            Variable::Reg(Reg::General(index @ ..256)) => {
+                Some(VariableId((Self::PREDICATES + index) as usize))
+            }
+            _ => self.0.get(&variable).copied(),
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, variable: Variable) -> VariableId {
+        let next = VariableId(Self::FIXED as usize + self.0.len());
+        self.0.insert(variable, next);
+        next
     }
 }
 

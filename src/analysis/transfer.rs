@@ -1,6 +1,6 @@
 //! What each operation does to the state of the dataflow solver.
 
-use super::state::{State, Variable, Variables};
+use super::state::{STACK_POINTER, State, Variable, Variables};
 use super::value::Few;
 use super::{Action, Barrier, Event, EventId, Exchange, Memory, Operation, Value, ValueId, Values};
 use crate::cfg::{BlockId, Cfg, End, Site};
@@ -9,7 +9,6 @@ use crate::ir::{
     Prim, Reconvergence, Reg, Space, Special, VoteMode, Width,
 };
 
-const STACK_POINTER: Reg = Reg::General(1);
 /// Where the calling convention returns results.
 const RESULT_REGISTERS: std::ops::Range<u32> = 4..8;
 /// How far a store at a computed index of a local array is taken to reach, in bytes.
@@ -22,6 +21,8 @@ pub struct Transfer<'a, 'm> {
     pub values: Values,
     pub events: Vec<Event>,
     pub called: Vec<(Site, ValueId)>,
+    /// What instructions found in variables.
+    pub read: Vec<ValueId>,
     state: State,
     site: Site,
     guard: ValueId,
@@ -33,9 +34,10 @@ impl<'a, 'm> Transfer<'a, 'm> {
             module,
             cfg,
             variables,
-            values: Values::new(),
+            values: Values::with_capacity(2 * cfg[BlockId::ENTRY].function.instructions.len()),
             events: Vec::new(),
             called: Vec::new(),
+            read: Vec::new(),
             state: State::default(),
             site: cfg.last(BlockId::ENTRY),
             guard: ValueId::TRUE,
@@ -76,6 +78,10 @@ impl<'a, 'm> Transfer<'a, 'm> {
     /// Gives the address that an indirect branch or call goes to.
     fn execute(&mut self, op: &Op) -> Option<ValueId> {
         match op {
+            Op::Compute(assignments) if let [(reg, expr)] = &assignments[..] => {
+                let value = self.eval(expr);
+                self.assign(Some(*reg), value);
+            }
             Op::Compute(assignments) => {
                 let results: Few<_> = assignments.iter().map(|(_, expr)| self.eval(expr)).collect();
                 assignments.iter().zip(results).for_each(|((reg, _), value)| self.assign(Some(*reg), value));
@@ -178,10 +184,11 @@ impl<'a, 'm> Transfer<'a, 'm> {
 
     fn get(&mut self, variable: Variable) -> ValueId {
         let value = self.state.get(self.variables.id(variable));
-        let root = self.cfg[BlockId::ENTRY].function;
+        self.read.push(value);
+        let root = || self.cfg[BlockId::ENTRY].function;
         match variable {
-            Variable::Reg(reg) if value == ValueId::UNDEFINED && root.kind == FunctionKind::Device => {
-                let is_sass = !matches!(root.reconvergence, Reconvergence::PostDominator { .. });
+            Variable::Reg(reg) if value == ValueId::UNDEFINED && root().kind == FunctionKind::Device => {
+                let is_sass = !matches!(root().reconvergence, Reconvergence::PostDominator { .. });
                 let entry = if is_sass && reg == STACK_POINTER {
                     Value::Special(Special::StackTop)
                 } else {
@@ -216,7 +223,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
             Expr::Const(word) => self.values.constant(*word),
             Expr::Reg(reg) => {
                 let value = self.get(Variable::Reg(*reg));
-                self.values.under(self.guard, value)
+                if self.guard == ValueId::TRUE { value } else { self.values.under(self.guard, value) }
             }
             // With the windows at 0, a generic address and a shared or local one have one low word.
             Expr::Special(
@@ -230,8 +237,13 @@ impl<'a, 'm> Transfer<'a, 'm> {
                     .unwrap_or_else(|| self.values.intern(Value::Bank(*bank, offset)))
             }
             Expr::Symbol(name, half) => self.values.intern(Value::Symbol(name.clone(), *half)),
+            Expr::Apply(prim, operands) if let [a, b] = &operands[..] => {
+                let operands = [self.eval(a), self.eval(b)];
+                self.values.apply(*prim, &operands)
+            }
             Expr::Apply(prim, operands) => {
-                let operands: Few<_> = operands.iter().map(|operand| self.eval(operand)).collect(); self.values.apply(*prim, &operands)
+                let operands: Few<_> = operands.iter().map(|operand| self.eval(operand)).collect();
+                self.values.apply(*prim, &operands)
             }
         }
     }

@@ -76,7 +76,8 @@ pub enum Exchange {
 }
 
 pub struct Values {
-    values: IndexSet<Value, FxBuildHasher>, homes: Vec<BlockId>,
+    values: IndexSet<Value, FxBuildHasher>,
+    homes: Vec<BlockId>,
     ways: Vec<Vec<(BlockId, ValueId)>>,
 }
 
@@ -90,9 +91,12 @@ impl Index<ValueId> for Values {
 }
 
 impl Values {
-    pub fn new() -> Values {
-        let mut values =
-            Values { values: IndexSet::default(), homes: Vec::new(), ways: Vec::new() };
+    pub fn with_capacity(count: usize) -> Values {
+        let mut values = Values {
+            values: IndexSet::with_capacity_and_hasher(count, FxBuildHasher),
+            homes: Vec::with_capacity(count),
+            ways: Vec::new(),
+        };
         for value in [Value::Undefined, Value::Const(0), Value::Const(1)] {
             values.intern(value);
         }
@@ -119,7 +123,11 @@ impl Values {
     }
 
     pub fn constant(&mut self, word: u32) -> ValueId {
-        self.intern(Value::Const(word))
+        match word {
+            0 => ValueId::FALSE,
+            1 => ValueId::TRUE,
+            _ => self.intern(Value::Const(word)),
+        }
     }
 
     pub fn as_constant(&self, id: ValueId) -> Option<u32> {
@@ -158,7 +166,8 @@ impl Values {
 
     pub fn sum_of(&self, id: ValueId) -> Sum {
         match &self[id] {
-            Value::Const(constant) => Sum { constant: *constant, terms: Few::new() }, Value::Sum(sum) => sum.clone(),
+            Value::Const(constant) => Sum { constant: *constant, terms: Few::new() },
+            Value::Sum(sum) => Sum { constant: sum.constant, terms: Few::from_slice(&sum.terms) },
             _ => Sum { constant: 0, terms: smallvec![(id, 1)] },
         }
     }
@@ -187,9 +196,7 @@ impl Value {
         let (plain, terms): (&[ValueId], &[(ValueId, u32)]) = match self {
             Value::Bank(_, operand) | Value::Content(operand, _) => (std::slice::from_ref(operand), &[]),
             Value::Apply(_, operands) => (operands, &[]),
-Value::Exchange(_, _, operands) | Value::Opaque(_, _, operands) => {
-                (operands, &[])
-            }
+            Value::Exchange(_, _, operands) | Value::Opaque(_, _, operands) => (operands, &[]),
             Value::Sum(sum) => (&[], &sum.terms),
             _ => (&[], &[]),
         };
@@ -204,11 +211,14 @@ impl Sum {
         for &(term, multiple) in &other.terms {
             let added = multiple.wrapping_mul(factor);
             match self.terms.binary_search_by_key(&term, |own| own.0) {
+                Ok(position) if self.terms[position].1 == added.wrapping_neg() => {
+                    _ = self.terms.remove(position)
+                }
                 Ok(position) => self.terms[position].1 = self.terms[position].1.wrapping_add(added),
+                Err(_) if added == 0 => {}
                 Err(position) => self.terms.insert(position, (term, added)),
             }
         }
-        self.terms.retain(|term| term.1 != 0);
         self
     }
 

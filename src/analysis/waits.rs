@@ -265,8 +265,12 @@ impl Trial<'_> {
             |run: &Run| run.cycle().iter().flat_map(|pass| &pass.touches).all(|touch| touch.event != poll);
         // So is taking the word and coming round for it again, by another way than the spin's.
         let retakes = |run: &Run| {
-            let takes = |pass: &&Pass| pass.touches.iter().any(|it| it.event == poll && it.before != it.after);
-            run.passes.iter().find(takes).is_some_and(|pass| pass.blocks.iter().any(|block| !cycle.contains(block)))
+            let takes =
+                |pass: &&Pass| pass.touches.iter().any(|it| it.event == poll && it.before != it.after);
+            run.passes
+                .iter()
+                .find(takes)
+                .is_some_and(|pass| pass.blocks.iter().any(|block| !cycle.contains(block)))
         };
         let (through, stuck): (Vec<_>, Vec<_>) = attempts.partition(|(_, run)| gets_through(run));
         let passing: Vec<_> = through

@@ -10,6 +10,7 @@ use super::bits::Bits;
 use super::lanes::{Basis, EITHER, Lanes};
 use super::reach::Arrival;
 use super::scenario::scramble;
+use super::value::Few;
 use super::{EventId, Exchange, Flow, LaneSet, Operation, Scenario, Sources, Value, ValueId};
 use crate::cfg::{BlockId, effort};
 use crate::ir::{AtomicOp, Axis, Bank, Half, ShuffleMode, Space, Special, VoteMode, WARP_SIZE};
@@ -99,7 +100,7 @@ impl<'f> Warp<'f> {
     fn compute(&self, id: ValueId) -> Lanes {
         let home = self.flow.values.home(id);
         let value = &self.flow.values[id];
-        let operands: Vec<_> = value.operands().map(|operand| self.value_in(operand, home)).collect();
+        let operands: Few<_> = value.operands().map(|operand| self.value_in(operand, home)).collect();
         let unknown = |key: u32| {
             Lanes::each(Basis::Unproven, |lane| Bits::guess(self.scenario.data(key ^ (lane as u32) << 24)))
         };

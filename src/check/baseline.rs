@@ -39,8 +39,9 @@ pub fn identify(inputs: &mut [InputReport], root: &Path) {
     let mut texts = BTreeMap::new();
     let mut code_at = |place: &SourceLine| {
         let lines: &mut Vec<_> = texts.entry(place.file.clone()).or_insert_with(|| {
-text::read((*place.file).as_ref()).unwrap_or_default().lines().map(str::to_owned).collect()});
-lines.get((place.line as usize).saturating_sub(1)).map(|line| bare_code(line)).unwrap_or_default()
+            text::read((*place.file).as_ref()).unwrap_or_default().lines().map(str::to_owned).collect()
+        });
+        lines.get((place.line as usize).saturating_sub(1)).map(|line| bare_code(line)).unwrap_or_default()
     };
     for input in inputs {
         let mut counts = BTreeMap::new();

@@ -49,7 +49,7 @@ pub fn examine(
     recipe: &Recipe,
 ) -> Result<Examined, InputError> {
     let parts = builder.build_in_parts(extent, input, recipe, |mut image| {
-let mut examined = Examined::default();
+        let mut examined = Examined::default();
         for function in &mut image.module.functions {
             let stated = unit.launch_of(&function.name).and_then(|launch| launch.block);
             function.attributes.block_shape = function.attributes.block_shape.or(stated.map(|block| block.0));
@@ -81,7 +81,6 @@ impl Examined {
         self.had_failure |= other.had_failure;
         self
     }
-
 
     pub fn fail(&mut self, problem: String) {
         self.problems.push(problem);

@@ -69,7 +69,8 @@ pub fn apply(inputs: &mut [InputReport], coverage: Coverage) -> Vec<String> {
 
 fn parse(source: &str) -> Vec<Suppression> {
     // The source may be a listing of millions of lines.
-    let is_named = |colon: usize| source.as_bytes()[colon.saturating_sub(8)..colon].eq_ignore_ascii_case(b"warplock");
+    let is_named =
+        |colon: usize| source.as_bytes()[colon.saturating_sub(8)..colon].eq_ignore_ascii_case(b"warplock");
     if !memchr::memchr_iter(b':', source.as_bytes()).any(is_named) {
         return Vec::new();
     }

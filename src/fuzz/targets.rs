@@ -33,7 +33,10 @@ pub fn binary(file: &Path, listing: &str) -> bool {
             cubin.annotate(&mut module);
             module.target = Some(cubin.target());
             for code in cubin.functions() {
-                black_box((demangle(code.name), is_harmless(code.bytes, cubin.target().real)));
+                black_box((
+                    demangle(code.name),
+                    sass::raw::decode(code.bytes, cubin.target().real).map(|code| is_harmless(&code)),
+                ));
             }
             analyse_and_run(&module);
         }

@@ -7,7 +7,7 @@ use super::assemble::assemble;
 use super::cubin::Cubin;
 use super::fatbin::EntryKind;
 use super::outline::{Definition, outline};
-use super::{Content, Extent, Input, InputError, KernelFilter, Recipe, plan, text};
+use super::{Content, Extent, Input, InputError, KernelFilter, Recipe, disassemble, plan, text};
 use crate::ir::{Module, Target};
 use crate::toolkit::{self, Flags, Source, Toolkit};
 use crate::{ptx, sass};
@@ -17,7 +17,7 @@ use crate::{ptx, sass};
 pub struct Image {
     /// Its `target` is as exact as the input allows.
     pub module: Module,
-    /// The kernels that are not in `module` because their binary code shows them to be harmless.
+    /// The kernels that are not in `module` because their outline shows them to be harmless.
     pub passed_over: Vec<Arc<str>>,
     /// A listing has none, nor has PTX that was not assembled.
     pub cubin: Option<Vec<u8>>,
@@ -54,10 +54,20 @@ impl Builder<'_> {
     }
 
     /// What `take` makes of each image, or of each part of one that can be judged alone.
-    pub fn build_in_parts<T: Send>(&self, extent: Extent, input: &Input, recipe: &Recipe, take: impl Fn(Image) -> T + Sync) -> Result<Vec<T>, InputError> {
+    pub fn build_in_parts<T: Send>(
+        &self,
+        extent: Extent,
+        input: &Input,
+        recipe: &Recipe,
+        take: impl Fn(Image) -> T + Sync,
+    ) -> Result<Vec<T>, InputError> {
         match (&input.content, recipe) {
             (Content::Listing(text), Recipe::Read(named)) => {
-                let read = |image: sass::Image| image.read_in_parts(|module| take(module.into()));
+                let sift = |module: Module| match extent {
+                    Extent::Whole => module.into(),
+                    Extent::Suspects => disassemble::sift(module, self.kernels),
+                };
+                let read = |image: sass::Image| image.read_in_parts(|module| take(sift(module)));
                 Ok(images_in(text, named)?.into_iter().flat_map(read).collect())
             }
             _ => Ok(vec![take(self.build_to(extent, input, recipe)?)]),
@@ -126,7 +136,11 @@ impl Builder<'_> {
                     return Err(error.into());
                 }
                 module.problems.push(format!("analysed only as PTX, since for {target} {error}"));
-                Ok(module.into()) } } } }
+                Ok(module.into())
+            }
+        }
+    }
+}
 
 impl Input {
     /// This input as the compiler is to read it.

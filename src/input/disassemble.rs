@@ -3,11 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::cubin::{Code, Cubin};
-use super::{Builder, Image, InputError, sieve};
-use crate::ir::{Function, Module, Target};
-use crate::sass;
+use super::{Builder, Image, InputError, KernelFilter, sieve};
+use crate::ir::{Function, FunctionKind, Module, Target};
+use crate::sass::{self, raw};
 
-/// How much of a cubin is disassembled.
+/// How much of an image is looked at closely.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
     Whole,
@@ -31,8 +31,9 @@ impl Builder<'_> {
         if is_sifted || !functions.iter().any(|code| self.kernels.selects(code.name)) {
             functions.retain(|code| self.kernels.selects(code.name));
         }
-        let harmless =
-            functions.extract_if(.., |code| is_sifted && sieve::is_harmless(code.bytes, target.real));
+        let is_harmless =
+            |bytes| raw::decode(bytes, target.real).is_some_and(|code| sieve::is_harmless(&code));
+        let harmless = functions.extract_if(.., |code| is_sifted && is_harmless(code.bytes));
         let passed_over = harmless.map(|code| code.name.into()).collect();
         let twins = if is_sifted { take_twins(&mut functions) } else { Vec::new() };
 
@@ -57,6 +58,20 @@ impl Builder<'_> {
         module.target = Some(target);
         Ok(Image { module, passed_over, cubin: Some(bytes), ..Image::default() })
     }
+}
+
+/// Passes over the harmless kernels of a listing, as [`Builder::disassemble`] does those of a cubin.
+pub(super) fn sift(mut module: Module, kernels: &KernelFilter) -> Image {
+    let is_alone = module.functions.len() == 1;
+    let is_harmless = |function: &mut Function| {
+        is_alone
+            && function.kind == FunctionKind::Kernel
+            && function.problems.is_empty()
+            && kernels.selects(&function.name)
+            && raw::outline(function).is_some_and(|code| sieve::is_harmless(&code))
+    };
+    let passed_over = module.functions.extract_if(.., is_harmless).map(|function| function.name).collect();
+    Image { passed_over, ..module.into() }
 }
 
 /// Takes out the functions whose code is that of an earlier one, and gives their names with that one's.

@@ -152,7 +152,10 @@ fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
     if bytes.len() > MAX_TEXT_BYTES {
         return Err(InputError::TooLarge);
     }
-    let text = text::decode(bytes).replace('\0', "");
+    let mut text = text::decode(bytes);
+    if text.contains('\0') {
+        text = text.replace('\0', "");
+    }
     // Source may quote PTX or SASS, and a forum post its source: only there does the name decide.
     let is_named_source = has_extension(path, SOURCE_EXTENSIONS) || is_header(path);
     let is_source = is_named_source && mentions_device_code(&text);

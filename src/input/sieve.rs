@@ -1,22 +1,20 @@
-//! Tells from a kernel's binary code that no rule could report on it, which saves disassembling it.
+//! Tells from a kernel's outline that no rule could report on it, which saves disassembling and analysing it.
 //!
 //! Every finding needs one of these: a loop that might wait or never end, a sync that some lanes might
-//! miss, an aggregated atomic, or an instruction that [`raw::decode`] does not vouch for.
+//! miss, an aggregated atomic, or an instruction that the outline does not vouch for.
 
 use std::ops::RangeInclusive;
 
-use crate::ir::Arch;
-use crate::sass::raw::{self, RawInstruction, RawKind, Registers};
+use crate::sass::raw::{RawInstruction, RawKind, Registers};
 
 /// Bounds the effort; a kernel with more is simply disassembled.
 const MAX_LOOPS: usize = 200;
 
-pub fn is_harmless(code: &[u8], arch: Arch) -> bool {
-    let Some(code) = raw::decode(code, arch) else { return false };
-    let Some(jumps) = reachable_jumps(&code) else { return false };
+pub fn is_harmless(code: &[RawInstruction]) -> bool {
+    let Some(jumps) = reachable_jumps(code) else { return false };
     let has = |kind| code.iter().any(|instruction| instruction.kind == kind);
     let may_aggregate = has(RawKind::Atomic) && has(RawKind::BitCount);
-    !may_aggregate && all_lanes_meet(&code, &jumps) && all_loops_end(&code, &jumps)
+    !may_aggregate && all_lanes_meet(code, &jumps) && all_loops_end(code, &jumps)
 }
 
 #[derive(Clone, Copy)]

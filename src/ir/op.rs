@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::{Access, AtomicOp, Expr, Prim, Reg, Scope};
 
 /// A position in [`super::Function::instructions`].
@@ -132,6 +134,34 @@ pub enum Op {
     Yield,
     /// NANOSLEEP, which gives way like `Yield`.
     Sleep,
+}
+
+impl Op {
+    /// The registers that it writes; of a call, none.
+    pub fn outputs(&self) -> SmallVec<[Reg; 4]> {
+        let present = |outputs: &[Output]| outputs.iter().flatten().copied().collect();
+        match self {
+            Op::Compute(assignments) => assignments.iter().map(|(reg, _)| *reg).collect(),
+            Op::Opaque { outputs, .. } | Op::Unknown { outputs, .. } | Op::BarrierResult { outputs } => {
+                SmallVec::from_slice(outputs)
+            }
+            Op::Load { outputs, .. }
+            | Op::Atomic { outputs, .. }
+            | Op::Mbarrier { op: MbarrierOp::Arrive { token: outputs, .. }, .. } => present(outputs),
+            Op::Mbarrier { op: MbarrierOp::Test { output, .. }, .. }
+            | Op::ConvergenceSave { output, .. }
+            | Op::Collective { op: Collective::Reduce { output, .. }, .. } => present(&[*output]),
+            Op::Collective {
+                op:
+                    Collective::Vote { ballot: first, verdict: second, .. }
+                    | Collective::Shuffle { output: first, in_range: second, .. }
+                    | Collective::Match { output: first, verdict: second, .. }
+                    | Collective::Elect { is_leader: first, leader: second },
+                ..
+            } => present(&[*first, *second]),
+            _ => SmallVec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -20,7 +20,8 @@ pub fn render(inputs: &[InputReport], style: Style) -> String {
     let faults = faults(inputs);
     let shown = faults.iter().filter(|fault| style.shows(fault));
     let mut texts = snippet::Texts::default();
-let mut text: String = shown.map(|fault| diagnostic(fault, style, &mut texts) + &facts(fault, style) + "\n").collect();
+    let mut text: String =
+        shown.map(|fault| diagnostic(fault, style, &mut texts) + &facts(fault, style) + "\n").collect();
     text += &summary(inputs, &faults, style);
     text
 }

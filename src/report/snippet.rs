@@ -35,7 +35,12 @@ struct Text {
 impl Texts {
     fn get(&mut self, file: &Arc<str>) -> Option<Arc<Text>> {
         let read = || {
-            let content = printable(&text::read(Path::new(&**file)).ok()?.replace('\x0c', " "));
+            let mut content = text::read(Path::new(&**file)).ok()?;
+            // A listing can be long, and is plain ASCII.
+            let is_plain = |byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t');
+            if !content.bytes().fold(true, |all, byte| all & is_plain(byte)) {
+                content = printable(&content.replace('\x0c', " "));
+            }
             let after_breaks = memchr::memchr_iter(b'\n', content.as_bytes()).map(|at| at + 1);
             Some(Arc::new(Text { line_starts: [0].into_iter().chain(after_breaks).collect(), content }))
         };
@@ -107,7 +112,8 @@ impl SourceCode for Files {
         // miette counts the lines of all that it is given, so it is given only what it may show.
         let skipped = line_starts.partition_point(|&start| start <= offset).saturating_sub(lines_before + 1);
         let from = line_starts[skipped];
-        let read = content[from..].read_span(&(offset - from, span.len()).into(), lines_before, lines_after)?;
+        let read =
+            content[from..].read_span(&(offset - from, span.len()).into(), lines_before, lines_after)?;
         let span = (file.start + from + read.span().offset(), read.span().len()).into();
         let name = printable(&file.name);
         Ok(Box::new(MietteSpanContents::new_named(

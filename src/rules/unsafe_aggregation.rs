@@ -62,8 +62,6 @@ fn report(kernel: &Kernel, atomic: EventId, memory: &Memory) -> Option<Draft> {
     Some(draft)
 }
 
-
-
 /// A wait that lets some lanes get a pass ahead, in a loop that moves `address` and never syncs.
 fn drift(kernel: &Kernel, address: ValueId, vote: Site) -> Option<Site> {
     let flow = kernel.flow;

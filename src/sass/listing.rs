@@ -102,7 +102,7 @@ fn addressed(line: &str) -> Option<(u32, &str)> {
 /// Drops what follows an instruction, and the braces of a dual-issue pair.
 fn instruction(text: &str) -> &str {
     let end = memchr::memchr2(b';', b'/', text.as_bytes()).unwrap_or(text.len());
-let text = text[..end].trim().trim_start_matches('{');
+    let text = text[..end].trim().trim_start_matches('{');
     if text.ends_with('}') && !text.contains('{') { text.trim_end_matches('}') } else { text }.trim()
 }
 

@@ -41,12 +41,11 @@ impl Image<'_> {
         }
         let generation = self.generation();
         let module = |functions| Module { target: self.target, functions, ..Module::default() };
-        let (mut parts, rest): (Vec<_>, Vec<_>) = self.functions.into_par_iter().partition_map(|text| {
-            match link::function(&text, generation) {
+        let (mut parts, rest): (Vec<_>, Vec<_>) =
+            self.functions.into_par_iter().partition_map(|text| match link::function(&text, generation) {
                 kernel if stands_alone(&kernel) => Either::Left(take(module(vec![kernel]))),
                 other => Either::Right(other),
-            }
-        });
+            });
         parts.push(take(Module { problems: self.problems, ..module(rest) }));
         parts
     }

@@ -34,23 +34,28 @@ pub enum Kind<'a> {
     Name(&'a str),
 }
 
+/// What each byte adds to the depth of brackets.
+const NESTING: [i32; 256] = {
+    let mut steps = [0; 256];
+    (steps[b'[' as usize], steps[b'(' as usize], steps[b'{' as usize]) = (1, 1, 1);
+    (steps[b']' as usize], steps[b')' as usize], steps[b'}' as usize]) = (-1, -1, -1);
+    steps
+};
+
 /// Splits at the `separators` that are outside all brackets.
 pub fn split(text: &str, separators: [u8; 2]) -> impl Iterator<Item = &str> {
     let (mut rest, is_separator) = (text, move |byte| byte == separators[0] || byte == separators[1]);
     std::iter::from_fn(move || {
-        rest = &rest[rest.bytes().take_while(|byte| is_separator(*byte)).count()..];
-        let mut depth = 0;
-        let end = rest.bytes().position(|byte| {
-            match byte {
-                b'[' | b'(' | b'{' => depth += 1,
-                b']' | b')' | b'}' => depth -= 1,
-                _ => {}
-            }
-            depth == 0 && is_separator(byte)
-        });
-        let (part, after) = rest.split_at(end.unwrap_or(rest.len()));
+        let bytes = rest.as_bytes();
+        let start = bytes.iter().position(|&byte| !is_separator(byte))?;
+        let (mut end, mut depth) = (start, 0);
+        while let Some(&byte) = bytes.get(end).filter(|&&byte| depth != 0 || !is_separator(byte)) {
+            depth += NESTING[usize::from(byte)];
+            end += 1;
+        }
+        let (part, after) = (&rest[start..end], &rest[end..]);
         rest = after;
-        (!part.is_empty()).then_some(part)
+        Some(part)
     })
 }
 
@@ -58,14 +63,10 @@ pub fn split(text: &str, separators: [u8; 2]) -> impl Iterator<Item = &str> {
 pub fn normalize(text: &str, into: &mut String) {
     into.clear();
     // Nearly every line needs no more than capitals.
-    let is_plain = |(before, at, byte): (u8, u8, u8)| {
-        byte.is_ascii() & (byte != b'(') & (byte != b'\t') & !(byte == b'[' && at == b' ' && matches!(before, b']' | b'c' | b'C'))
-    };
-    let triples = text.bytes().scan((0, 0, 0), |last, byte| {
-        *last = (last.1, last.2, byte);
-        Some(*last)
-    });
-    if triples.fold(true, |all, triple| all & is_plain(triple)) {
+    let bytes = text.as_bytes();
+    let is_apart = |bracket: usize| matches!(bytes[..bracket], [.., b']' | b'c' | b'C', b' ']);
+    let is_irregular = |at: usize| bytes[at] != b'[' || is_apart(at);
+    if text.is_ascii() && !memchr::memchr3_iter(b'(', b'\t', b'[', bytes).any(is_irregular) {
         into.push_str(text);
         return into.make_ascii_uppercase();
     }
@@ -151,7 +152,8 @@ fn number(text: &str) -> Option<Kind<'static>> {
 }
 
 fn register(name: &str) -> Option<Kind<'static>> {
-    let append = |number: u8, digit: &u8| number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)? as u8);
+    let append =
+        |number: u8, digit: &u8| number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)? as u8);
     let index = |digits: &[u8]| digits.iter().try_fold(0, append).filter(|_| !digits.is_empty());
     Some(match name.as_bytes() {
         b"RZ" | b"URZ" | b"SRZ" => Kind::Register(None),

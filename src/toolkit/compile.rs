@@ -1,5 +1,6 @@
 //! nvcc: source to PTX, and PTX to a cubin.
 
+use std::collections::BTreeSet;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -86,25 +87,26 @@ impl Toolkit {
         let folder = scratch()?;
         let mut command = self.nvcc(flags, folder.path())?;
         add_source(&mut command, source, folder.path())?;
-        let rule = run(command.args(["-M", &format!("-arch=compute_{arch}")]), self.time_limit)?;
-        Ok(prerequisites(&rule, source, flags, folder.path()))
+        let preprocessed = run(command.args(["-E", &format!("-arch=compute_{arch}")]), self.time_limit)?;
+        Ok(files_read(&preprocessed, source, flags))
     }
 
     fn front_end(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Translation, ToolError> {
         let folder = scratch()?;
-        let (output, rule) = (folder.path().join("output.ptx"), folder.path().join("output.d"));
+        let output = folder.path().join("output.ptx");
         let mut command = self.nvcc(flags, folder.path())?;
         add_source(&mut command, source, folder.path())?;
         command.args(["-ptx", &format!("-arch=compute_{arch}"), "-o"]).arg(&output);
-        command.args(["-MD", "-MF"]).arg(&rule).args(["-keep", "-keep-dir"]).arg(folder.path());
+        command.args(["-keep", "-keep-dir"]).arg(folder.path());
         run(&mut command, self.time_limit).map_err(explain_missing_host_compiler)?;
         let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let mut kept = fs::read_dir(folder.path())?.flatten().map(|entry| entry.path());
         let preprocessed = kept.find(|path| path.extension().is_some_and(|extension| extension == "ii"));
+        let preprocessed = read(preprocessed.ok_or(io::Error::other("nvcc kept no preprocessed source"))?)?;
         Ok(Translation {
             ptx: read(output)?,
-            preprocessed: read(preprocessed.ok_or(io::Error::other("nvcc kept no preprocessed source"))?)?,
-            dependencies: prerequisites(&read(rule)?, source, flags, folder.path()),
+            dependencies: files_read(&preprocessed, source, flags),
+            preprocessed,
         })
     }
 
@@ -171,13 +173,29 @@ pub(super) fn add_source(command: &mut Command, source: Source, folder: &Path) -
     fs::write(folder.join("input.cu"), wrapper)
 }
 
-/// Reads the make rule that nvcc writes, which has one prerequisite a line.
-fn prerequisites(rule: &str, source: Source, flags: &Flags, scratch: &Path) -> Vec<PathBuf> {
-    let list = rule.split_once(" : ").map_or("", |(_, list)| list);
-    let names = list.lines().map(|line| line.trim().trim_end_matches(" \\").replace("\\ ", " "));
-    let paths = names.filter(|name| !name.is_empty()).map(|name| flags.directory.join(name));
-    let paths = paths.filter(|path| !path.starts_with(scratch)).chain([source.path.to_owned()]);
+/// The source, and the files that the preprocessor entered. `-MD` would run it a second time to say so.
+fn files_read(preprocessed: &str, source: Source, flags: &Flags) -> Vec<PathBuf> {
+    let markers = preprocessed.lines().filter_map(|line| line.strip_prefix("# 1 \"")?.rsplit_once('"'));
+    let entered = markers.filter(|(name, marks)| marks.starts_with(" 1") && !name.starts_with('<'));
+    let names: BTreeSet<_> = entered.map(|(name, _)| unescape(name)).collect();
+    let paths = names.iter().map(|name| flags.directory.join(name)).chain([source.path.to_owned()]);
     paths.filter_map(|path| path::absolute(path).ok()).collect()
+}
+
+/// A marker's name is a C string, in which clang spells bytes beyond ASCII in octal.
+fn unescape(name: &str) -> String {
+    let (mut bytes, mut rest) = (Vec::new(), name.as_bytes());
+    loop {
+        let (byte, after) = match rest {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', after @ ..] => {
+                ((a & 7) << 6 | (b & 7) << 3 | c & 7, after)
+            }
+            [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
+            [] => return String::from_utf8_lossy(&bytes).into_owned(),
+        };
+        bytes.push(byte);
+        rest = after;
+    }
 }
 
 /// Rewrites the `.target` directive, so that ptxas schedules the code as it would for `arch`.
@@ -192,6 +210,17 @@ pub fn retarget(ptx: &str, arch: Arch) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_files_read_are_those_entered_and_not_those_that_a_line_directive_names() {
+        let text = r#"# 1 "<built-in>" 1
+# 1 "/a b/q\"\303\251.h" 1 3
+# 1 "/renamed.h"
+# 1 "/main.cu" 2
+"#;
+        let source = Source { path: Path::new("/main.cu"), text: None, keep_unused: false };
+        assert_eq!(files_read(text, source, &Flags::default()), ["/a b/q\"é.h", "/main.cu"].map(Path::new));
+    }
 
     #[test]
     fn retargeting_keeps_the_other_options() {

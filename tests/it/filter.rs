@@ -27,6 +27,19 @@ fn every_fixture_gets_the_same_report_without_the_filter() {
         assert!(10 * built > 8 * sources.len(), "only {built} fixtures build for {target}");
         let filtered = project.check(". --no-cache").exits(1);
         assert_eq!(filtered.json(), project.check(". --no-filter").json(), "{target}");
+        // A listing's kernels are sifted by their instructions instead.
+        let list = |number| {
+            project.cuda.tool("nvdisasm").arg("-c").arg(project.path(&format!("{number}.cubin"))).output()
+        };
+        project.write(
+            "listings/all.sass",
+            (0..sources.len()).flat_map(|number| list(number).unwrap().stdout).collect::<Vec<_>>(),
+        );
+        assert_eq!(
+            project.check("listings").exits(1).json(),
+            project.check("listings --no-filter").json(),
+            "{target}"
+        );
     });
 }
 

@@ -62,10 +62,10 @@ pub fn statement(
     buffer: &mut String,
     instructions: &mut Vec<Instruction>,
 ) -> Option<()> {
-    let (body, annotation) = match statement.text.contains('*') {
-true => statement.text.split_once("(*").unwrap_or((statement.text, "")),
-false => (statement.text, ""),
-};
+    let (body, annotation) = match memchr::memchr(b'*', statement.text.as_bytes()) {
+        Some(_) => statement.text.split_once("(*").unwrap_or((statement.text, "")),
+        None => (statement.text, ""),
+    };
     operand::normalize(body, buffer);
     let mut line = Line::new(statement.address, annotation, context);
     let understood = read(buffer, &mut line).and_then(|()| lower(&mut line));
@@ -102,8 +102,8 @@ fn read<'a>(text: &'a str, line: &mut Line<'a>) -> Option<()> {
     }
     let mut parts = opcode.split(['.']);
     line.name = parts.next()?;
-    line.modifiers = parts.collect();
-    
+    parts.for_each(|modifier| line.modifiers.push(modifier));
+
     for word in words {
         line.operands.push(Operand::parse(word)?);
     }

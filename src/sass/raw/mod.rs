@@ -1,11 +1,13 @@
-//! Reads just enough of binary machine code to tell whether it is worth disassembling.
+//! Reads just enough of machine code to tell whether it is worth disassembling and analysing.
 
+mod lowered;
 mod maxwell;
 mod volta;
 
 use std::ops::{BitAnd, BitOr, Not};
 
 use crate::ir::Arch;
+pub use lowered::outline;
 
 /// The outline of one instruction.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,11 +47,16 @@ pub enum RawKind {
     End,
 }
 
-/// A set of registers of all four files.
+/// A set of registers of all files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Registers([u128; 3]);
 
 impl Registers {
+    /// Where the files after the general one start.
+    const UNIFORM: usize = 256;
+    const PREDICATE: usize = 352;
+    const UNIFORM_PREDICATE: usize = 360;
+    const FLAG: usize = 368;
     const COUNT: usize = 384;
 
     fn only(number: usize) -> Registers {

@@ -8,10 +8,6 @@ use crate::ir::Arch;
 
 const RZ: usize = 255;
 const PT: usize = 7;
-/// Where the other register files start in a set of [`Registers`].
-const UNIFORM: usize = 256;
-const PREDICATE: usize = 352;
-const UNIFORM_PREDICATE: usize = 360;
 
 pub fn decode(code: &[u8], arch: Arch) -> Option<Vec<RawInstruction>> {
     let (words, []) = code.as_chunks::<16>() else { return None };
@@ -151,8 +147,9 @@ impl Word {
 
     /// `words` registers from the one that the field `at` names.
     fn registers(self, at: u32, words: usize, is_uniform: bool) -> Registers {
-        let uniform_zero = if self.arch.number < 100 { 63 } else { PREDICATE - UNIFORM };
-        let (file, zero) = if is_uniform { (UNIFORM, uniform_zero) } else { (0, RZ) };
+        let uniform_zero =
+            if self.arch.number < 100 { 63 } else { Registers::PREDICATE - Registers::UNIFORM };
+        let (file, zero) = if is_uniform { (Registers::UNIFORM, uniform_zero) } else { (0, RZ) };
         let first = self.field(at..at + 8);
         (first..zero.min(first + words))
             .fold(Registers::default(), |set, number| set | Registers::only(file + number))
@@ -161,7 +158,9 @@ impl Word {
     fn predicate(self, at: u32, is_uniform: bool) -> Registers {
         match self.field(at..at + 3) {
             PT => Registers::default(),
-            number => Registers::only(number + if is_uniform { UNIFORM_PREDICATE } else { PREDICATE }),
+            number => Registers::only(
+                number + if is_uniform { Registers::UNIFORM_PREDICATE } else { Registers::PREDICATE },
+            ),
         }
     }
 
