@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::value::{Few, Sum};
+use super::value::{Few, Sum, Terms};
 use super::{Action, EventId, Exchange, Flow, Memory, Value, ValueId};
 use crate::ir::{Axis, Bank, Prim, Space, Special};
 
@@ -30,7 +30,7 @@ pub struct Origins {
     /// By place: the pointers that it may be counted from. None for a plain shared offset.
     bases: FxHashMap<ValueId, Vec<ValueId>>,
     /// The writes that other threads see: by the varying part of their place, then by its constant.
-    writes: FxHashMap<Few<(ValueId, u32)>, BTreeSet<(i64, EventId)>>,
+    writes: FxHashMap<Terms, BTreeSet<(i64, EventId)>>,
 }
 
 /// No access is wider.

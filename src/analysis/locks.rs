@@ -18,6 +18,8 @@ pub struct Lock {
     pub acquire: EventId,
     /// The writes with which the holder gives the word back.
     pub releases: BTreeSet<EventId>,
+    /// Those that it would come to after taking the word a second time.
+    late_releases: BTreeSet<EventId>,
     /// Barriers and warp syncs that the holder comes to.
     pub syncs: BTreeSet<EventId>,
     /// The locks, by index, that the holder comes to, and what is known there.
@@ -77,11 +79,13 @@ impl Kernel<'_> {
             {
                 self.lock_index.by_acquire.insert(acquire, self.locks.len());
                 self.lock_index.places.insert(self.flow.memory(acquire).place);
-                let (releases, syncs, inner, gathers_in, guards_data, exits) = Default::default();
+                let (releases, late_releases, syncs, inner, gathers_in, guards_data, exits) =
+                    Default::default();
                 self.locks.push(Lock {
                     wait: index,
                     acquire,
                     releases,
+                    late_releases,
                     syncs,
                     inner,
                     gathers_in,
@@ -95,13 +99,13 @@ impl Kernel<'_> {
 
     fn follow(&self, lock: &Lock) -> Lock {
         let flow = self.flow;
-        let (mut releases, mut syncs) = (BTreeSet::new(), BTreeSet::new());
+        let [mut releases, mut late_releases, mut syncs] = [const { BTreeSet::new() }; 3];
         let (mut inner, mut exits) = (Vec::<(usize, Facts)>::new(), Vec::new());
         let (mut gathers, mut guards_data) = (false, false);
         // The state is whether the word was taken a second time: `lock; lock; unlock; unlock` leaks nothing.
         self.hold(lock, false, |step, is_retaken, has_moved, facts| match step {
             Step::Event(id) if self.meaning(lock, id, has_moved) == Holder::Releases => {
-                releases.extend((!is_retaken).then_some(id));
+                if is_retaken { &mut late_releases } else { &mut releases }.insert(id);
                 is_retaken.then_some(false)
             }
             Step::Event(id) if !has_moved && let Some(&other) = self.lock_index.by_acquire.get(&id) => {
@@ -127,7 +131,7 @@ impl Kernel<'_> {
         });
         let gathers_in =
             flow.cfg.loop_of(flow.values.home(flow.memory(lock.acquire).place)).filter(|_| gathers);
-        Lock { releases, syncs, inner, gathers_in, guards_data, exits, ..*lock }
+        Lock { releases, late_releases, syncs, inner, gathers_in, guards_data, exits, ..*lock }
     }
 
     /// Walks on from the acquire. `visit` also learns whether a loop has gone round since, so that
@@ -230,11 +234,12 @@ impl Kernel<'_> {
             None => cfg.loop_contains(wait.slice.header, flow[release].site.block),
         };
         let mut inner = lock.inner.iter().map(|inner| self.locks[inner.0].acquire);
+        let releases = if lock.releases.is_empty() { &lock.late_releases } else { &lock.releases };
         lock.guards_data
-            && !lock.releases.is_empty()
+            && !releases.is_empty()
             && inner.any(|again| {
                 flow.memory(again).place == flow.memory(lock.acquire).place
-                    && !lock.releases.iter().any(|&release| is_skipped(release, again))
+                    && !releases.iter().any(|&release| is_skipped(release, again))
             })
     }
 

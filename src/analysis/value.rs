@@ -28,11 +28,14 @@ impl ValueId {
 /// Nearly all values have this few parts, which then need no allocation.
 pub type Few<T> = SmallVec<[T; 3]>;
 
+/// Values, each with its factor.
+pub type Terms = Few<(ValueId, u32)>;
+
 /// A constant plus multiples of values, modulo 2³². The terms are sorted and none is itself a sum.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Sum {
     pub constant: u32,
-    pub terms: Few<(ValueId, u32)>,
+    pub terms: Terms,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -35,16 +35,22 @@ fn headers(cfg: &Cfg) -> Vec<u32> {
 
 #[test]
 fn a_subroutine_is_expanded_for_each_call_and_returns_to_it() {
-    let module = module(90, "CALL.REL.NOINC 0x30; CALL.REL.NOINC 0x30; EXIT; RET.REL.NODEC R2 0x0");
+    let module = module(
+        90,
+        "MOV R2, 0x20; CALL.REL.NOINC 0x50; MOV R2, 0x40; CALL.REL.NOINC 0x50; EXIT; RET.REL.NODEC R2 0x0",
+    );
     let cfg = graph(&module);
-    let returns = at(&cfg, 0x30).into_iter().flat_map(|block| cfg[block].end.successors());
-    assert_eq!(returns.map(|block| address(&cfg, block)).collect::<Vec<_>>(), [0x10, 0x20]);
+    let returns = at(&cfg, 0x50).into_iter().flat_map(|block| cfg[block].end.successors());
+    assert_eq!(returns.map(|block| address(&cfg, block)).collect::<Vec<_>>(), [0x20, 0x40]);
     assert!(headers(&cfg).is_empty());
 }
 
 #[test]
 fn recursion_is_cut_at_the_repeated_call() {
-    let module = module(90, "CALL.REL.NOINC 0x20; EXIT; @P0 CALL.REL.NOINC 0x20; RET.REL.NODEC R2 0x0");
+    let module = module(
+        90,
+        "MOV R2, 0x20; CALL.REL.NOINC 0x30; EXIT; MOV R2, 0x50; @P0 CALL.REL.NOINC 0x30; RET.REL.NODEC R2 0x0",
+    );
     let cfg = graph(&module);
     assert_eq!(cfg.opaque_calls.len(), 1);
     assert!(cfg.blocks().any(|block| cfg[block].end == End::Exit));

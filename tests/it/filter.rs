@@ -5,11 +5,25 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use rayon::prelude::*;
+use serde_json::Value;
 
 use crate::fixtures::files;
 use crate::support::{BINARY, Cuda, FAULTY, Project, Run, fixture};
 
 const GENERATIONS: [&str; 6] = ["sm_60", "sm_75", "sm_86", "sm_90", "sm_100", "sm_120"];
+
+/// Without the instructions' text, since nvdisasm numbers its labels across all that it prints.
+fn report(project: &Project, line: &str) -> Value {
+    let mut report = project.check(line).exits(1).json();
+    for finding in report["findings"].as_array_mut().unwrap() {
+        finding["labels"]
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|label| _ = label["instruction"].take());
+    }
+    report
+}
 
 #[test]
 fn every_fixture_gets_the_same_report_without_the_filter() {
@@ -17,16 +31,17 @@ fn every_fixture_gets_the_same_report_without_the_filter() {
     Cuda::V12.nvcc();
     GENERATIONS.par_iter().for_each(|target| {
         let project = Project::new(Cuda::V12);
+        project.write("warplock.cuh", project.warplock("header").stdout);
         let builds = |(number, source): &(usize, &String)| {
             let mut nvcc = project.cuda.tool("nvcc");
-            nvcc.args(["-cubin", "-arch", target, "-o", &format!("{number}.cubin"), source]);
+            nvcc.args(["-I.", "-cubin", "-arch", target, "-o", &format!("{number}.cubin"), source]);
             Run::of(project.enter(&mut nvcc)).status == Some(0)
         };
         // A few use what the oldest generation lacks.
         let built = sources.iter().enumerate().filter(builds).count();
         assert!(10 * built > 8 * sources.len(), "only {built} fixtures build for {target}");
-        let filtered = project.check(". --no-cache").exits(1);
-        assert_eq!(filtered.json(), project.check(". --no-filter").json(), "{target}");
+        fs::remove_file(project.path("warplock.cuh")).unwrap();
+        assert_eq!(report(&project, "."), report(&project, ". --no-filter"), "{target}");
         // A listing's kernels are sifted by their instructions instead.
         let list = |number| {
             project.cuda.tool("nvdisasm").arg("-c").arg(project.path(&format!("{number}.cubin"))).output()
@@ -35,11 +50,7 @@ fn every_fixture_gets_the_same_report_without_the_filter() {
             "listings/all.sass",
             (0..sources.len()).flat_map(|number| list(number).unwrap().stdout).collect::<Vec<_>>(),
         );
-        assert_eq!(
-            project.check("listings").exits(1).json(),
-            project.check("listings --no-filter").json(),
-            "{target}"
-        );
+        assert_eq!(report(&project, "listings"), report(&project, "listings --no-filter"), "{target}");
     });
 }
 
@@ -60,8 +71,8 @@ fn a_harmless_kernel_needs_no_disassembler() {
         Run::of(project.enter(&mut command).args(["check", "--toolkit", "cuda"]).args(line.split(' ')))
     };
     check("plain.cubin").exits(0);
-    check("plain.cubin --no-filter").exits(2).prints("out of order");
-    check("lock.cubin").exits(2).prints("out of order");
+    check("plain.cubin --no-filter").exits(2).tells("out of order");
+    check("lock.cubin").exits(2).tells("out of order");
 }
 
 #[test]

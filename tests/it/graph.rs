@@ -57,7 +57,8 @@ impl Graph {
         let (mut blocks, mut edges, mut name, mut section) = (BTreeMap::new(), Vec::new(), "", "");
         for line in dot.lines() {
             if let Some(label) = line.strip_prefix("[label=\"") {
-                section = label.split_once("\\l.text.").map_or(section, |it| it.1.split(':').next().unwrap());
+                let heading = label.split_once("\\l.text.").or(label.split_once("<entry>.text."));
+                section = heading.map_or(section, |it| it.1.split(':').next().unwrap());
                 let without_port = |line: &str| match line.strip_prefix(['|', '{']) {
                     Some(ported) => ported
                         .rsplit_once("<exit")
@@ -85,8 +86,8 @@ impl Graph {
     }
 }
 
-/// nvdisasm steps over a call and stops at a return, where we follow both. Of the two versions of
-/// the code after BRA.DIV or BRA.CONV, we follow one.
+/// nvdisasm steps over a call and stops at a return, where we follow both, and it goes on after a trap. Of the
+/// two versions of the code after BRA.DIV or BRA.CONV, we follow one.
 fn differences(ours: &Graph, theirs: &Graph) -> Vec<String> {
     let differs = |(place, text): (&Place, &String)| {
         let (own, other) = (ours.after(place), theirs.after(place));
@@ -96,6 +97,7 @@ fn differences(ours: &Graph, theirs: &Graph) -> Vec<String> {
                 own.iter().all(|next| theirs.texts.contains_key(next)) && !own.is_empty()
             }
             "RET" => own.is_superset(&other),
+            "BPT" => own.is_subset(&other),
             "BRA" if text.contains("BRA.DIV") || text.contains("BRA.CONV") => {
                 !own.is_empty() && own.is_subset(&other)
             }
@@ -122,9 +124,12 @@ fn flags_for(source: &str, target: &str) -> Option<Vec<String>> {
 /// How many instructions were compared, and where they differ.
 fn compare(file: &str, target: &str, flags: &[String]) -> (usize, Vec<String>) {
     let project = Project::new(Cuda::V12);
+    project.write("warplock.cuh", project.warplock("header").stdout);
     let mut nvcc = Cuda::V12.tool("nvcc");
-    Run::of(project.enter(&mut nvcc).args(["-cubin", "-o", "k.cubin", "-arch", target, file]).args(flags))
-        .exits(0);
+    Run::of(
+        project.enter(&mut nvcc).args(["-I.", "-cubin", "-o", "k.cubin", "-arch", target, file]).args(flags),
+    )
+    .exits(0);
     let theirs = Graph::nvdisasms(&project.tool("nvdisasm", "-bbcfg -poff -novliw k.cubin"));
     if theirs.texts.is_empty() {
         return (0, Vec::new());

@@ -2,13 +2,14 @@
 
 use super::{RawInstruction, RawKind, Registers};
 use crate::ir::{
-    AtomicOp, BarrierKind, BranchWhen, Callee, Coherence, Expr, Function, Instruction, Op, Prim, Reg, Scope,
-    Space, Special,
+    AtomicOp, BarrierKind, BranchWhen, Callee, Coherence, Expr, Function, Instruction, Op, Prim,
+    Reconvergence, Reg, Scope, Space, Special,
 };
 
-/// Nothing if an instruction is none of the [`RawKind`]s.
+/// Nothing if an instruction is none of the [`RawKind`]s, or under the token stack, where lanes can miss a
+/// barrier that no branch skips.
 pub fn outline(function: &Function) -> Option<Vec<RawInstruction>> {
-    let code = &function.instructions;
+    let code = Some(&function.instructions).filter(|_| function.reconvergence == Reconvergence::Barriers)?;
     let has_collectives = code.iter().any(|it| matches!(it.op, Op::WarpSync { collective: Some(_), .. }));
     code.iter().map(|it| instruction(it, has_collectives)).collect()
 }
