@@ -44,7 +44,10 @@ impl Waiter<'_, '_> {
             _ => None,
         });
         let has_waited = write.warp.at(self.wait.poll).together().contains(write.lane);
-        if cfg.loop_contains(self.wait.slice.header, site.block) || stuck.is_some() && has_waited {
+        // In a loop around both, the write of the first pass comes before any wait.
+        let is_first = write.pass == 0 && cfg.leads_to(site, poll);
+        if cfg.loop_contains(self.wait.slice.header, site.block) || stuck.is_some() && has_waited && !is_first
+        {
             return stuck;
         }
         let common = cfg.dominators(site.block).find(|&block| cfg.dominates(block, poll.block))?;
@@ -89,7 +92,15 @@ impl Waiter<'_, '_> {
         });
         let is_firm =
             |join: EventId| !is_delayed || !matches!(flow[join].action, Action::Mark(Mark::Join(_)));
-        self.joins(fork, poll).any(|join| is_firm(join) && flow.may_lead_to(write.event, join))
+        // A way that does not pass the fork need not pass its join either.
+        let onward = std::iter::successors(Some(fork), |&block| flow.cfg.post_dominator(block)).skip(1);
+        let ahead = onward
+            .take_while(|&block| block > fork && block < poll.block)
+            .flat_map(|block| flow.events_in(block));
+        let ahead = ahead
+            .map(|(id, _)| id)
+            .filter(|&id| self.kernel.parks(id, fork) && flow.may_lead_to(id, self.wait.poll));
+        self.joins(fork, poll).chain(ahead).any(|join| is_firm(join) && flow.may_lead_to(write.event, join))
     }
 
     fn last_fork_together(&self, write: &Write) -> Option<BlockId> {

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::{Action, Alias, Event, EventId, Flow, Memory, Value, ValueId};
-use crate::cfg::{BlockId, End};
+use crate::cfg::{BlockId, End, Site};
 use crate::ir::{Coherence, Space};
 
 #[derive(Debug)]
@@ -146,14 +146,27 @@ impl Slice {
         let is_phi = |id| matches!(flow.values[id], Value::Phi(..));
         let parts = flow.values.closure([memory.address], |id| !self.is_input(flow, id) && !is_phi(id));
         let moving: Vec<_> = parts.into_iter().filter(|&id| is_phi(id) && !self.is_input(flow, id)).collect();
-        let keeps = |phi, latch| {
-            flow.values.closure([flow.values.way(phi, latch)], |id| id != phi && is_phi(id)).contains(&phi)
-        };
+        let keeps = |phi, latch| keeps_after(flow, read, phi, latch);
         let is_written = || flow.writes_meeting(memory).next().is_some();
         moving.is_empty()
             || flow.cfg.latches(self.header).any(|latch| moving.iter().all(|&phi| keeps(phi, latch)))
                 && is_written()
     }
+}
+
+/// Whether a pass that executes `read` can come to `latch` with `phi` as it was.
+fn keeps_after(flow: &Flow, read: EventId, phi: ValueId, latch: BlockId) -> bool {
+    let follows_read = |block| flow.cfg.leads_to(flow[read].site, Site { block, instruction: u32::MAX });
+    let (mut pending, mut seen) = (vec![flow.values.way(phi, latch)], BTreeSet::new());
+    while let Some(id) = pending.pop() {
+        if id == phi {
+            return true;
+        }
+        let ways = if seen.insert(id) { flow.values.ways(id) } else { &[] };
+        let is_later = ways.iter().any(|way| way.0 < flow.values.home(id) && follows_read(way.0));
+        pending.extend(ways.iter().filter(|way| !is_later || follows_read(way.0)).map(|way| way.1));
+    }
+    false
 }
 
 /// A thread polls what others write, but a plain read may well be of its own work.

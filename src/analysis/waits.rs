@@ -233,7 +233,7 @@ impl Trial<'_> {
     fn waits(&self, cycle: &[BlockId], contents: &[u64]) -> Vec<Wait> {
         let touches = self.run.cycle().iter().flat_map(|pass| &pass.touches);
         let polls: BTreeMap<u32, EventId> = touches
-            .filter(|touch| self.slice.reads.contains(&touch.event))
+            .filter(|touch| self.slice.polls.contains(&touch.event))
             .map(|touch| (touch.address, touch.event))
             .collect();
         let mut waits: Vec<_> = polls

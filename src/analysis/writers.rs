@@ -28,7 +28,7 @@ pub struct Write<'f> {
     pub warp: Rc<Warp<'f>>,
     pub lane: usize,
     /// Of the innermost loop around it.
-    pass: usize,
+    pub pass: usize,
 }
 
 impl<'f> Kernel<'f> {
