@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::paths::Step;
+use super::paths::{Facts, Step};
 use super::{Action, EventId, Kernel, Value, Wait, Warp};
 use crate::cfg::{BlockId, Mark, Region, Site};
 
@@ -50,7 +50,7 @@ impl Kernel<'_> {
         let first =
             match wait.cycle.iter().rev().find(|&&block| flow.cfg.dominates(block, flow[start].site.block)) {
                 Some(&fork) if !wait.cycle.contains(&flow[start].site.block) => {
-                    match (self.part(wait, fork), self.retry_join(wait)) {
+                    match (self.part(wait, fork, &wait.success), self.retry_join(wait)) {
                         (Winner::Parted(Parting { branch, .. }), Some(join)) => Winner::Awaited(join, branch),
                         (winner, _) => winner,
                     }
@@ -58,7 +58,7 @@ impl Kernel<'_> {
                 _ => Winner::WithSpinners,
             };
         let mut escapes = Vec::new();
-        flow.walk(start, wait.success.clone(), first, |step, winner, _| match (step, winner) {
+        flow.walk(start, wait.success.clone(), first, |step, winner, facts| match (step, winner) {
             (Step::Event(id), _) if id == start => None,
             (Step::Event(id), _) if is_goal(id) => {
                 escapes.push(if let Winner::Parted(parting) = winner {
@@ -86,7 +86,7 @@ impl Kernel<'_> {
                 if onward.get(&from).is_some_and(|ways| !ways.contains(&to)) =>
             {
                 let is_vote = warp.value(flow.condition(from)).is_uniform() && self.is_voted(wait, from);
-                Some(if is_vote { Winner::Done } else { self.part(wait, from) })
+                Some(if is_vote { Winner::Done } else { self.part(wait, from, facts) })
             }
             _ => Some(winner),
         });
@@ -101,12 +101,22 @@ impl Kernel<'_> {
             .any(|&id| matches!(values[id], Value::Exchange(..)) && !wait.slice.is_input(self.flow, id))
     }
 
-    /// What becomes of a lane that leaves the spinners' way at `fork`.
-    fn part(&self, wait: &Wait, fork: BlockId) -> Winner {
-        let branch = self.flow.cfg.last(fork);
+    /// What becomes of a lane that knows `facts`, and leaves the spinners' way at `fork`.
+    fn part(&self, wait: &Wait, fork: BlockId, facts: &Facts) -> Winner {
+        let (flow, branch) = (self.flow, self.flow.cfg.last(fork));
         let position = wait.cycle.iter().position(|&block| block == fork).unwrap_or(0);
         let round = wait.cycle.iter().cycle().skip(position + 1).take(wait.cycle.len());
-        match self.first_join(round.copied()) {
+        // A BREAK stands before the branch that it belongs to, and the spinners then do not wait for its lanes.
+        let passed = wait.cycle.iter().take(position + 1).flat_map(|&block| flow.events_in(block));
+        let left: Vec<_> = passed
+            .filter_map(|(_, event)| match event.action {
+                Action::Mark(Mark::Leave(region)) => {
+                    (facts.truth(&flow.values, event.guard) == Some(true)).then_some(region)
+                }
+                _ => None,
+            })
+            .collect();
+        match self.first_join_but(left, round.copied()) {
             Some(join) => Winner::Awaited(join, branch),
             None => Winner::Parted(Parting { branch, parked: None }),
         }
@@ -126,14 +136,22 @@ impl Kernel<'_> {
 
     /// The first event along `path` at which its lanes wait for lanes that did not come along.
     pub fn first_join(&self, path: impl Iterator<Item = BlockId>) -> Option<EventId> {
-        let mut opened = Vec::new();
+        self.first_join_but(Vec::new(), path)
+    }
+
+    /// Nobody waits for the others in the `exempt` regions, nor in those that open on the way.
+    fn first_join_but(
+        &self,
+        mut exempt: Vec<Region>,
+        path: impl Iterator<Item = BlockId>,
+    ) -> Option<EventId> {
         path.flat_map(|block| self.flow.events_in(block)).find_map(|(id, event)| match event.action {
             Action::Mark(Mark::Open(region)) => {
-                opened.push(region);
+                exempt.push(region);
                 None
             }
             Action::Mark(Mark::Join(Region::Before(_))) => None,
-            Action::Mark(Mark::Join(region)) => (!opened.contains(&region)).then_some(id),
+            Action::Mark(Mark::Join(region)) => (!exempt.contains(&region)).then_some(id),
             Action::WarpSync { .. } => Some(id),
             Action::Barrier(barrier) => barrier.waits.then_some(id),
             _ => None,
