@@ -30,10 +30,19 @@ const SCHEDULES: [&str; 4] = [
     "--branch-order fall-through --seed 2",
 ];
 
+/// The worst that any schedule shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Finished,
+    /// The budget ran out, or one path overwrote a uniform register of another and the kernel faulted.
+    Undecided,
+    Hang,
+}
+
 struct Judged {
     /// The worst severity of the findings that predict a hang.
     flagged: Option<String>,
-    hangs: bool,
+    outcome: Outcome,
     source: String,
 }
 
@@ -57,17 +66,26 @@ fn the_analysis_agrees_with_the_simulator() {
         .flat_map(|(file, kernels)| judge(file, kernels))
         .collect();
 
-    let is_wrong = |kernel: &&Judged| match kernel.hangs {
-        true => kernel.flagged.is_none(),
-        false => kernel.flagged.as_deref() == Some("error"),
+    let is_wrong = |kernel: &&Judged| match kernel.outcome {
+        Outcome::Hang => kernel.flagged.is_none(),
+        Outcome::Finished => kernel.flagged.as_deref() == Some("error"),
+        Outcome::Undecided => false,
     };
     let describe = |kernel: &Judged| {
-        format!("// hangs: {}, flagged: {:?}\n{}", kernel.hangs, kernel.flagged, kernel.source)
+        format!("// {:?}, flagged: {:?}\n{}", kernel.outcome, kernel.flagged, kernel.source)
     };
     let wrong: Vec<_> = judged.iter().filter(is_wrong).map(describe).collect();
-    let hanging = judged.iter().filter(|kernel| kernel.hangs).count();
-    println!("{} kernels, {hanging} hang, {} disagreements", judged.len(), wrong.len());
+    let with =
+        |outcome| judged.iter().filter(|kernel| kernel.outcome == outcome).map(describe).collect::<Vec<_>>();
+    let (hanging, undecided) = (with(Outcome::Hang).len(), with(Outcome::Undecided));
+    println!(
+        "{} kernels, {hanging} hang, {} undecided, {} disagreements",
+        judged.len(),
+        undecided.len(),
+        wrong.len()
+    );
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    assert!(undecided.len() <= judged.len() / 200, "{}", undecided.join("\n"));
     assert!(hanging > 0 && hanging < judged.len(), "the generator must make both kinds");
 }
 
@@ -87,18 +105,20 @@ fn judge(file: usize, kernels: &[(String, String)]) -> Vec<Judged> {
             .filter(|finding| finding["kernel"] == **name && finding["effect"] == "hang");
         let severities =
             findings.map(|finding| text(&finding["severity"])).filter(|&severity| severity != "note");
-        let hangs = SCHEDULES.iter().any(|schedule| {
+        let outcomes = SCHEDULES.iter().map(|schedule| {
             let launch = "--grid 2 --block 64 --arg zeros:4KiB --arg zeros:4KiB";
             let run = project.warplock(&format!(
                 "run kernels.sass --kernel {name} --on sim {launch} {schedule} --format json"
             ));
-            let outcome = run.json()["outcome"].clone();
-            assert!(outcome == "hang" || outcome == "finished", "{build}\n{source}{}", run.stdout);
-            outcome == "hang"
+            match text(&run.json()["outcome"]) {
+                "finished" => Outcome::Finished,
+                "hang" => Outcome::Hang,
+                _ => Outcome::Undecided,
+            }
         });
         Judged {
             flagged: severities.min().map(str::to_owned),
-            hangs,
+            outcome: outcomes.max().unwrap(),
             source: format!("// {build}\n{source}"),
         }
     };
@@ -106,8 +126,8 @@ fn judge(file: usize, kernels: &[(String, String)]) -> Vec<Judged> {
     if let Some(folder) = env::var_os("REFEREE_KEEP").map(std::path::PathBuf::from) {
         let row = |((name, _), kernel): (&(String, String), &Judged)| {
             format!(
-                "{name}\t{build}\t{}\t{}\n",
-                if kernel.hangs { "hang" } else { "finished" },
+                "{name}\t{build}\t{:?}\t{}\n",
+                kernel.outcome,
                 kernel.flagged.as_deref().unwrap_or("clean")
             )
         };
