@@ -34,6 +34,13 @@ impl Bits {
         Bits { word: self.word, certain: self.certain & other.certain & !(self.word ^ other.word) }
     }
 
+    /// `self + factor * term`, of which the bits below any doubt are certain.
+    pub fn plus(self, factor: u32, term: Bits) -> Bits {
+        let scaled = if term.is_exact() { 32 } else { factor.trailing_zeros() };
+        let certain = !u32::MAX.unbounded_shl(scaled.min(self.certain.trailing_ones()));
+        Bits { word: self.word.wrapping_add(factor.wrapping_mul(term.word)), certain }
+    }
+
     #[inline(always)]
     pub fn apply(prim: Prim, operands: &[Bits]) -> Bits {
         let mut words = [0; 8];
@@ -74,7 +81,9 @@ mod tests {
             let pairs = [Prim::And, Prim::Or, Prim::Xor, Prim::Eq, Prim::Add].map(|prim| (Bits::apply(prim, &bits), prim.eval(&other)));
             let shifts = [Prim::Shl, Prim::Shr(Sign::Signed), Prim::Shr(Sign::Unsigned)]
                 .map(|prim| (Bits::apply(prim, &[bits[0], Bits::exact(by)]), prim.eval(&[other[0], by])));
-            for (claimed, actual) in pairs.into_iter().chain(shifts) {
+            let factor = 3u32.unbounded_shl(by);
+            let sum = (bits[0].plus(factor, bits[1]), other[0].wrapping_add(factor.wrapping_mul(other[1])));
+            for (claimed, actual) in pairs.into_iter().chain(shifts).chain([sum]) {
                 prop_assert_eq!((claimed.word ^ actual) & claimed.certain, 0);
             }
         }

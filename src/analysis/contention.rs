@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::{Basis, EventId, Kernel, LaneSet, Warp};
+use super::{Basis, EventId, Kernel, LaneSet, Memory, Warp};
 use crate::ir::Space;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,21 @@ fn by_address(warp: &Warp, access: EventId) -> BTreeMap<u32, LaneSet> {
 impl<'f> Kernel<'f> {
     /// How lanes that are at `access` together can come to wait for each other.
     pub fn contention(&self, access: EventId) -> Option<Contention<'f>> {
+        self.contention_at(access).or_else(|| self.contention_at(self.first_attempt(access)?))
+    }
+
+    /// The copy of `access` that stands before its loop, if the first try is peeled off. The lane that
+    /// wins there never comes to the loop.
+    fn first_attempt(&self, access: EventId) -> Option<EventId> {
+        let (flow, cfg, retry) = (self.flow, &self.flow.cfg, self.flow.memory(access));
+        let header = cfg.loop_of(flow[access].site.block)?;
+        let mut before = cfg.dominators(header).skip(1).flat_map(|block| flow.events_in(block).rev());
+        let (id, event) = before.find(|(_, event)| event.memory().is_some_and(Memory::writes))?;
+        let is_copy = flow.memory(id).place == retry.place && flow.memory(id).operation == retry.operation;
+        (is_copy && cfg.loop_of(event.site.block) == cfg.loops_around(header).nth(1)).then_some(id)
+    }
+
+    fn contention_at(&self, access: EventId) -> Option<Contention<'f>> {
         let block = self.flow[access].site.block;
         let collision = self.samples.all().flat_map(|warp| warp.passes(block)).find_map(|warp| {
             let lanes = by_address(&warp, access).into_values().max_by_key(|lanes| lanes.len())?;

@@ -37,7 +37,11 @@ impl Facts {
     }
 
     pub fn truth(&self, values: &Values, predicate: ValueId) -> Option<bool> {
-        self.eval(values, predicate, &mut { EVALUATION_BUDGET }).truth()
+        self.bits(values, predicate).truth()
+    }
+
+    pub(super) fn bits(&self, values: &Values, id: ValueId) -> Bits {
+        self.eval(values, id, &mut { EVALUATION_BUDGET })
     }
 
     fn eval(&self, values: &Values, id: ValueId, budget: &mut u32) -> Bits {
@@ -49,19 +53,21 @@ impl Facts {
             Value::Const(word) => Bits::exact(*word),
             // The leader of an aggregated atomic acts for this thread too.
             Value::Apply(Prim::Eq, sides) if is_election(values, sides) => Bits::exact(1),
+            // Another form has one lane act for a whole warp, and each lane for itself otherwise.
+            Value::Apply(Prim::Eq, sides)
+                if is_everyone(values, sides[0]) && values.as_constant(sides[1]) == Some(u32::MAX) =>
+            {
+                Bits::exact(0)
+            }
             Value::Apply(prim, operands) if *budget > 0 => {
                 let operands: Few<_> =
                     operands.iter().map(|&operand| self.eval(values, operand, budget)).collect();
                 Bits::apply(*prim, &operands)
             }
             Value::Sum(sum) if *budget > 0 => {
-                let mut exact = true;
-                let word = sum.eval(|term| {
-                    let bits = self.eval(values, term, budget);
-                    exact &= bits.is_exact();
-                    bits.word
-                });
-                if exact { Bits::exact(word) } else { Bits::UNKNOWN }
+                sum.terms.iter().fold(Bits::exact(sum.constant), |total, &(term, factor)| {
+                    total.plus(factor, self.eval(values, term, budget))
+                })
             }
             _ => Bits::UNKNOWN,
         }
@@ -98,8 +104,7 @@ impl Facts {
     /// The facts after the edge: phis take their values, and a loop that goes round forgets its own.
     fn across(mut self, flow: &Flow, from: BlockId, to: BlockId) -> Facts {
         let values = &flow.values;
-        let incoming =
-            |&phi: &ValueId| (phi, self.eval(values, values.way(phi, from), &mut { EVALUATION_BUDGET }));
+        let incoming = |&phi: &ValueId| (phi, self.bits(values, values.way(phi, from)));
         let phis: Vec<_> =
             flow.phis(to).iter().map(incoming).filter(|(_, bits)| bits.certain & 1 != 0).collect();
         if to <= from {
@@ -112,11 +117,14 @@ impl Facts {
     }
 }
 
+/// Whether `id` is the mask of the lanes that are active.
+fn is_everyone(values: &Values, id: ValueId) -> bool {
+    matches!(&values[id], Value::Exchange(_, Exchange::Ballot, voters) if voters[0] == ValueId::TRUE)
+}
+
 /// Whether comparing `sides` picks one of the lanes that are active.
 fn is_election(values: &Values, sides: &[ValueId]) -> bool {
-    let is_everyone = |id: ValueId| matches!(&values[id], Value::Exchange(_, Exchange::Ballot, voters) if voters[0] == ValueId::TRUE);
-    let is_leader =
-        |id: ValueId| matches!(&values[id], Value::Apply(Prim::HighestBit, mask) if is_everyone(mask[0]));
+    let is_leader = |id: ValueId| matches!(&values[id], Value::Apply(Prim::HighestBit, mask) if is_everyone(values, mask[0]));
     sides.iter().any(|&id| values[id] == Value::Special(Special::LaneId))
         && sides.iter().any(|&id| is_leader(id))
 }

@@ -4,9 +4,11 @@
 
 use std::collections::BTreeSet;
 
+use super::bits::Bits;
+use super::paths::Facts;
 use super::{Action, Alias, Event, EventId, Flow, Memory, Value, ValueId};
 use crate::cfg::{BlockId, End, Site};
-use crate::ir::{Coherence, Space};
+use crate::ir::{Coherence, Prim, Space};
 
 #[derive(Debug)]
 pub struct Slice {
@@ -22,6 +24,8 @@ pub struct Slice {
     /// Those of them that may read one word again and again.
     pub polls: Vec<EventId>,
     blocks: BTreeSet<BlockId>,
+    /// The phis among `values` of which so far only some bits count.
+    masked: BTreeSet<ValueId>,
 }
 
 enum Need {
@@ -35,9 +39,8 @@ impl Slice {
     /// Nothing if the loop cannot be a wait: it reads no deciding memory, or moves on in every pass.
     pub fn of_possible_wait(flow: &Flow, header: BlockId) -> Option<Slice> {
         let cfg = &flow.cfg;
-        let (forks, events, values, inputs, blocks) = Default::default();
-        let mut slice =
-            Slice { header, forks, events, values, inputs, blocks, reads: Vec::new(), polls: Vec::new() };
+        let (forks, events, values, inputs, reads, polls, blocks, masked) = Default::default();
+        let mut slice = Slice { header, forks, events, values, inputs, reads, polls, blocks, masked };
         let is_check =
             |from, to: BlockId| cfg[to].end == End::Trap && flow.values.home(flow.condition(from)) < header;
         let exits = cfg.loop_exits(header).filter(|&(from, to)| flow.is_live(from) && !is_check(from, to));
@@ -75,7 +78,22 @@ impl Slice {
         while let Some(need) = needs.pop() {
             match need {
                 Need::Value(id) if self.is_input(flow, id) => _ = self.inputs.insert(id),
-                Need::Value(id) if self.values.insert(id) => {
+                // Maxwell and Pascal keep a `bool` in half of a register, beside whatever was there before.
+                Need::Value(id) if let Some((phi, mask)) = self.masked_phi(flow, id) => {
+                    if !self.values.insert(id) {
+                        continue;
+                    }
+                    self.masked.extend(self.values.insert(phi).then_some(phi));
+                    needs.extend(flow.values[id].operands().filter(|&it| it != phi).map(Need::Value));
+                    for &(from, value) in flow.values.ways(phi) {
+                        let Bits { certain, .. } = Facts::default().bits(&flow.values, value);
+                        needs.push(Need::Fork(from));
+                        needs.extend(
+                            (certain == u32::MAX || mask & !certain != 0).then_some(Need::Value(value)),
+                        );
+                    }
+                }
+                Need::Value(id) if self.values.insert(id) | self.masked.remove(&id) => {
                     needs.extend(flow.values[id].operands().map(Need::Value));
                     for &(from, value) in flow.values.ways(id).iter().filter(|way| inside(way.0)) {
                         needs.extend([Need::Value(value), Need::Fork(from)]);
@@ -107,6 +125,19 @@ impl Slice {
                 _ => {}
             }
         }
+    }
+
+    /// If `id` keeps some bits of a value that is merged within a pass: that phi, and which bits.
+    fn masked_phi(&self, flow: &Flow, id: ValueId) -> Option<(ValueId, u32)> {
+        let (phi, mask) = match &flow.values[id] {
+            Value::Apply(Prim::And, sides) => (sides[0], flow.values.as_constant(sides[1])?),
+            Value::Sum(sum) if let [(term, factor)] = sum.terms[..] => {
+                (term, u32::MAX.unbounded_shr(factor.trailing_zeros()))
+            }
+            _ => return None,
+        };
+        let is_merged = matches!(flow.values[phi], Value::Phi(block, _) if !flow.cfg.is_header(block));
+        (is_merged && !self.is_input(flow, phi)).then_some((phi, mask))
     }
 
     /// The deciding variables that `header` carries from pass to pass.

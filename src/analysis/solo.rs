@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::paths::Facts;
 use super::slice::Slice;
 use super::value::Few;
 use super::{EventId, Exchange, Flow, LaneSet, Operation, Value, ValueId, Warp};
@@ -177,7 +178,7 @@ pub fn run_with_help(
             break;
         }
         let entering: Vec<_> =
-            slice.carried(flow, next).map(|phi| (phi, machine.eval(flow.values.way(phi, block)))).collect();
+            slice.carried(flow, next).map(|phi| (phi, machine.enter(flow.values.way(phi, block)))).collect();
         if flow.cfg.is_header(next) {
             passes.push(std::mem::take(&mut machine.pass));
         }
@@ -242,6 +243,14 @@ impl Machine<'_> {
             self.cells.insert(address.word, (after, chain));
         }
         self.pass.touches.push(Touch { event, address: address.word, before, after });
+    }
+
+    /// What a phi takes. The slice leaves out a value of which only the fixed bits count.
+    fn enter(&mut self, id: ValueId) -> Word {
+        if self.slice.values.contains(&id) || self.slice.inputs.contains(&id) {
+            return self.eval(id);
+        }
+        Word { word: Facts::default().bits(&self.flow.values, id).word, chain: 0 }
     }
 
     fn eval(&mut self, id: ValueId) -> Word {

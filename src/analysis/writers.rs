@@ -151,8 +151,14 @@ impl<'k, 'f> Waiter<'k, 'f> {
         // The sample is good for data that the wait's own condition is made from too.
         let shared = reads(self.wait.slice.inputs.iter().copied().collect());
         let is_unknown = reads(memory.operands().collect()).iter().any(|read| !shared.contains(read));
+        // Whatever a ticket lock is set up with, it serves one ticket, and the others need a release.
+        let sets_up = || {
+            self.kernel.lock_at(self.wait.poll).is_some_and(|_| self.wait.acquire.is_none())
+                && !flow.may_lead_to(self.wait.poll, write.event)
+                && flow.may_lead_to(write.event, self.wait.poll)
+        };
         counts
-            || is_unknown
+            || is_unknown && !sets_up()
             || !self.wait.holds_up(flow, &self.thread, content, Some(write.result(flow, content)))
     }
 }
