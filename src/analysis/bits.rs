@@ -36,7 +36,7 @@ impl Bits {
 
     /// `self + factor * term`, of which the bits below any doubt are certain.
     pub fn plus(self, factor: u32, term: Bits) -> Bits {
-        let scaled = if term.is_exact() { 32 } else { factor.trailing_zeros() };
+        let scaled = factor.trailing_zeros() + term.certain.trailing_ones();
         let certain = !u32::MAX.unbounded_shl(scaled.min(self.certain.trailing_ones()));
         Bits { word: self.word.wrapping_add(factor.wrapping_mul(term.word)), certain }
     }

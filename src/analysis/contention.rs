@@ -24,11 +24,9 @@ pub struct Contention<'f> {
     pub lanes: LaneSet,
 }
 
-/// The lanes that execute `access` together, or for which a leader does, by address.
 fn by_address(warp: &Warp, access: EventId) -> BTreeMap<u32, LaneSet> {
     let mut groups = BTreeMap::<u32, LaneSet>::new();
-    let vote = warp.flow.counted_vote(warp.flow.memory(access));
-    let lanes = vote.map_or_else(|| warp.at(access), |vote| warp.arrival(vote.block)).together();
+    let lanes = warp.acting(access);
     if !lanes.is_empty() {
         let address = warp.address(access);
         lanes.iter().for_each(|lane| groups.entry(address.word(lane)).or_default().0 |= 1 << lane);

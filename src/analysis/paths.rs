@@ -24,6 +24,10 @@ const FACT_REACH: usize = 256;
 pub struct Facts(BTreeMap<ValueId, Bits>);
 
 impl Facts {
+    pub(super) fn of(value: ValueId, bits: Bits) -> Facts {
+        Facts([(value, bits)].into())
+    }
+
     pub fn bind(&mut self, value: ValueId, word: u32) {
         self.0.insert(value, Bits::exact(word));
     }

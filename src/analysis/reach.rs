@@ -75,6 +75,12 @@ impl Warp<'_> {
         arrival.through(&guard, |lane| guard.word(lane) & 1 != 0, |lane| guard.bits(lane).truth().is_some())
     }
 
+    /// The lanes that execute `access` together, or for which a leader does.
+    pub fn acting(&self, access: EventId) -> LaneSet {
+        let vote = self.flow.counted_vote(self.flow.memory(access));
+        vote.map_or_else(|| self.at(access), |vote| self.arrival(vote.block)).together()
+    }
+
     pub fn arrival(&self, block: BlockId) -> Arrival {
         if let Some((header, earlier)) = &self.earlier
             && block < *header

@@ -4,11 +4,10 @@
 
 use std::collections::BTreeSet;
 
-use super::bits::Bits;
 use super::paths::Facts;
 use super::{Action, Alias, Event, EventId, Flow, Memory, Value, ValueId};
 use crate::cfg::{BlockId, End, Site};
-use crate::ir::{Coherence, Prim, Space};
+use crate::ir::{Coherence, Space};
 
 #[derive(Debug)]
 pub struct Slice {
@@ -78,19 +77,19 @@ impl Slice {
         while let Some(need) = needs.pop() {
             match need {
                 Need::Value(id) if self.is_input(flow, id) => _ = self.inputs.insert(id),
-                // Maxwell and Pascal keep a `bool` in half of a register, beside whatever was there before.
-                Need::Value(id) if let Some((phi, mask)) = self.masked_phi(flow, id) => {
+                // A `bool` is often kept in half of a register, beside whatever was there before.
+                Need::Value(id) if let Some(phi) = self.sole_phi(flow, id) => {
                     if !self.values.insert(id) {
                         continue;
                     }
                     self.masked.extend(self.values.insert(phi).then_some(phi));
                     needs.extend(flow.values[id].operands().filter(|&it| it != phi).map(Need::Value));
                     for &(from, value) in flow.values.ways(phi) {
-                        let Bits { certain, .. } = Facts::default().bits(&flow.values, value);
+                        let fixed = Facts::default().bits(&flow.values, value);
+                        let is_masked =
+                            !fixed.is_exact() && Facts::of(phi, fixed).bits(&flow.values, id).is_exact();
                         needs.push(Need::Fork(from));
-                        needs.extend(
-                            (certain == u32::MAX || mask & !certain != 0).then_some(Need::Value(value)),
-                        );
+                        needs.extend((!is_masked).then_some(Need::Value(value)));
                     }
                 }
                 Need::Value(id) if self.values.insert(id) | self.masked.remove(&id) => {
@@ -127,17 +126,12 @@ impl Slice {
         }
     }
 
-    /// If `id` keeps some bits of a value that is merged within a pass: that phi, and which bits.
-    fn masked_phi(&self, flow: &Flow, id: ValueId) -> Option<(ValueId, u32)> {
-        let (phi, mask) = match &flow.values[id] {
-            Value::Apply(Prim::And, sides) => (sides[0], flow.values.as_constant(sides[1])?),
-            Value::Sum(sum) if let [(term, factor)] = sum.terms[..] => {
-                (term, u32::MAX.unbounded_shr(factor.trailing_zeros()))
-            }
-            _ => return None,
-        };
+    /// The only variable that `id` is computed from, if ways merge into it within a pass.
+    fn sole_phi(&self, flow: &Flow, id: ValueId) -> Option<ValueId> {
+        let mut variables = flow.values[id].operands().filter(|&it| flow.values.as_constant(it).is_none());
+        let phi = variables.next().filter(|_| variables.next().is_none())?;
         let is_merged = matches!(flow.values[phi], Value::Phi(block, _) if !flow.cfg.is_header(block));
-        (is_merged && !self.is_input(flow, phi)).then_some((phi, mask))
+        (is_merged && !self.is_input(flow, phi)).then_some(phi)
     }
 
     /// The deciding variables that `header` carries from pass to pass.

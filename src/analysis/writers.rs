@@ -99,7 +99,7 @@ impl<'k, 'f> Waiter<'k, 'f> {
             for &event in events {
                 let Some((pass, warp)) = self.first_pass_at(warp, event) else { continue };
                 let address = warp.address(event);
-                let lanes = warp.at(event).together().filter(|lane| address.word(lane) == self.address);
+                let lanes = warp.acting(event).filter(|lane| address.word(lane) == self.address);
                 if lanes.is_empty() || is_own && !self.can_coincide(&warp, event) {
                     continue;
                 }
