@@ -2,6 +2,8 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Not, Sub};
 
+use smallvec::SmallVec;
+
 use super::{Expr, Prim, Sign};
 
 impl From<u32> for Expr {
@@ -20,7 +22,7 @@ impl Expr {
     /// Like `apply`, but a constant if all the arguments are.
     pub fn fold(prim: Prim, arguments: impl Into<Box<[Expr]>>) -> Expr {
         let arguments = arguments.into();
-        match arguments.iter().map(Expr::constant).collect::<Option<Vec<u32>>>() {
+        match arguments.iter().map(Expr::constant).collect::<Option<SmallVec<[u32; 6]>>>() {
             Some(values) => Expr::Const(prim.eval(&values)),
             None => Expr::Apply(prim, arguments),
         }

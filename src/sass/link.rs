@@ -12,7 +12,8 @@ use crate::ir::{
 
 pub fn function(text: &FunctionText, generation: Generation) -> Function {
     let context = Context::new(text, generation);
-    let mut instructions = Vec::with_capacity(text.statements.len());
+    // Some statements become several instructions, and growing would copy them all.
+    let mut instructions = Vec::with_capacity(text.statements.len() * 9 / 8);
     let mut problems = Vec::new();
     let mut buffer = String::new();
     for statement in &text.statements {

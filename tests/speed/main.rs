@@ -110,20 +110,17 @@ fn listing(project: &Project) {
     // Every tenth function makes a smaller listing of the same kind of code.
     let [large, small] = [1, 10].map(|step| {
         let text: String = functions.iter().step_by(step).map(String::as_str).collect();
-        project.write("listing.sass", format!(".target sm_90\n{text}"));
-        timing::keep_to_cores(1);
-        let cost = check(project, "--no-cache listing.sass");
-        timing::keep_to_cores(2);
-        (count(&text) as f64, cost)
+        project.write(&format!("{step}.sass"), format!(".target sm_90\n{text}"));
+        count(&text) as f64
     });
-    let scale = 10.0 * small.0 / large.0;
-    compare("ten times the listing, seconds", 12.0, (scale * large.1.seconds, small.1.seconds));
-    compare("ten times the listing, MiB", 12.0, (scale * large.1.mebibytes, small.1.mebibytes));
-    println!(
-        "{} instructions: {:.0} a second on one core (at least 500000)",
-        large.0,
-        large.0 / large.1.seconds
-    );
+    timing::keep_to_cores(1);
+    let (whole, tenth) = (|| check(project, "--no-cache 1.sass"), || check(project, "--no-cache 10.sass"));
+    let seconds = median(|| whole().seconds, || tenth().seconds);
+    let scale = 10.0 * small / large;
+    compare("ten times the listing, seconds", 12.0, (scale * seconds.0, seconds.1));
+    compare("ten times the listing, MiB", 12.0, (scale * whole().mebibytes, tenth().mebibytes));
+    println!("{large} instructions: {:.0} a second on one core (at least 500000)", large / seconds.0);
+    timing::keep_to_cores(2);
 }
 
 /// From a listing, so that the time is warplock's own.

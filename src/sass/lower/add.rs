@@ -1,21 +1,26 @@
 //! Integer sums and products, with their carries.
 
+use smallvec::SmallVec;
+
 use super::bits::{funnel_left, part};
 use super::line::{Line, Pair};
 use crate::ir::{Expr, Flag, Output, Prim, Reg, Sign};
 use crate::sass::generation::Generation;
 use crate::sass::operand::{Kind, Operand, following};
 
+/// A third of all instructions are sums, so their terms stay off the heap.
+type Terms = SmallVec<[Expr; 5]>;
+
 /// Terms to add. A subtracted term is its complement plus one, which decides the carry.
 #[derive(Clone, Default)]
 struct Sum {
-    added: Vec<Expr>,
-    subtracted: Vec<Expr>,
+    added: Terms,
+    subtracted: Terms,
 }
 
 impl Sum {
     fn of(terms: impl IntoIterator<Item = Expr>) -> Sum {
-        Sum { added: terms.into_iter().collect(), subtracted: Vec::new() }
+        Sum { added: terms.into_iter().collect(), subtracted: Terms::new() }
     }
 
     /// Adds `value` under the marks of `operand`. The upper word of a difference only complements.
@@ -28,12 +33,16 @@ impl Sum {
     }
 
     fn value(&self) -> Expr {
-        let added = self.added.iter().cloned().fold(Expr::ZERO, |sum, term| sum + term);
-        self.subtracted.iter().cloned().fold(added, |sum, term| sum - term)
+        self.clone().into_value()
+    }
+
+    fn into_value(self) -> Expr {
+        let added = self.added.into_iter().fold(Expr::ZERO, |sum, term| sum + term);
+        self.subtracted.into_iter().fold(added, |sum, term| sum - term)
     }
 
     fn carry(&self) -> Expr {
-        let mut terms: Vec<Expr> = self.added.iter().filter(|term| **term != Expr::ZERO).cloned().collect();
+        let mut terms: Terms = self.added.iter().filter(|term| **term != Expr::ZERO).cloned().collect();
         if let ([] | [_], [subtracted]) = (&terms[..], &self.subtracted[..]) {
             return terms.pop().unwrap_or(Expr::ZERO).less(Sign::Unsigned, subtracted.clone()).negated();
         }
@@ -41,8 +50,10 @@ impl Sum {
         terms.extend((!self.subtracted.is_empty()).then_some(Expr::Const(self.subtracted.len() as u32)));
         let mut carry = Expr::ZERO;
         while terms.len() > 1 {
-            let group: Vec<Expr> = terms.drain(..terms.len().min(3)).collect();
-            terms.insert(0, Sum::of(group.clone()).value());
+            let group: Terms = terms.drain(..terms.len().min(3)).collect();
+            if !terms.is_empty() {
+                terms.insert(0, Sum::of(group.clone()).into_value());
+            }
             let padded: Vec<Expr> = group.into_iter().chain([Expr::ZERO]).take(3).collect();
             carry = carry + Expr::fold(Prim::Carry, padded);
         }
@@ -93,7 +104,7 @@ impl Destination {
             line.set(Some(Reg::Flag(Flag::Carry)), sum.carry())?;
             set_flags(line, sum.value(), sum.overflow(), extended)?;
         }
-        line.set(self.output, sum.value())
+        line.set(self.output, sum.into_value())
     }
 }
 
@@ -171,7 +182,7 @@ fn write_wide(
     }
     high.added.push(low.carry());
     if both {
-        line.set(destination.output, low.value())?;
+        line.set(destination.output, low.into_value())?;
         destination.output = following(destination.output, 1);
     }
     destination.write(line, high)

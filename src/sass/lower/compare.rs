@@ -14,26 +14,22 @@ fn combiner(line: &Line) -> Combine {
 }
 
 /// `relation`, from the three ways in which two integers can stand.
-fn ordered(relation: Relation, less: Expr, equal: Expr, greater: Expr) -> Expr {
+fn ordered(relation: Relation, [less, equal, greater]: [&dyn Fn() -> Expr; 3]) -> Expr {
     match relation.ordered() {
         [false, false, false] => Expr::FALSE,
-        [true, false, false] => less,
-        [false, true, false] => equal,
-        [false, false, true] => greater,
-        [false, true, true] => less.negated(),
-        [true, false, true] => equal.negated(),
-        [true, true, false] => greater.negated(),
+        [true, false, false] => less(),
+        [false, true, false] => equal(),
+        [false, false, true] => greater(),
+        [false, true, true] => less().negated(),
+        [true, false, true] => equal().negated(),
+        [true, true, false] => greater().negated(),
         [true, true, true] => Expr::TRUE,
     }
 }
 
 fn compare(relation: Relation, sign: Sign, a: &Expr, b: &Expr) -> Expr {
-    ordered(
-        relation,
-        a.clone().less(sign, b.clone()),
-        a.clone().equals(b.clone()),
-        b.clone().less(sign, a.clone()),
-    )
+    let less = |a: &Expr, b: &Expr| a.clone().less(sign, b.clone());
+    ordered(relation, [&|| less(a, b), &|| a.clone().equals(b.clone()), &|| less(b, a)])
 }
 
 /// A comparison of high words, which `low` settles when they are equal.
@@ -59,8 +55,8 @@ fn integer_test(line: &mut Line) -> Option<(Expr, Expr)> {
     let test = if line.has("EX") {
         compare_extended(relation, sign, &a, &b, line.predicate()?)
     } else if line.has("X") {
-        let (carry, zero) = (flag(Flag::Carry), flag(Flag::Zero));
-        let low = ordered(relation, carry.clone().negated(), zero.clone(), carry.both(zero.negated()));
+        let (carry, zero) = (|| flag(Flag::Carry), || flag(Flag::Zero));
+        let low = ordered(relation, [&|| carry().negated(), &zero, &|| carry().both(zero().negated())]);
         compare_extended(relation, sign, &a, &b, low)
     } else {
         compare(relation, sign, &a, &b)
@@ -80,15 +76,15 @@ fn float_test(line: &mut Line, format: Format) -> Option<(Expr, Expr)> {
 
 /// A test of the condition code such as `NEU`.
 pub fn condition_code(name: &str) -> Option<Expr> {
-    let (less, zero) = (flag(Flag::Sign) ^ flag(Flag::Overflow), flag(Flag::Zero));
+    let (less, zero) = (|| flag(Flag::Sign) ^ flag(Flag::Overflow), || flag(Flag::Zero));
     Some(match name {
         "OFT" => flag(Flag::Overflow),
         "OFF" => flag(Flag::Overflow).negated(),
         "HS" => flag(Flag::Carry),
         "LO" => flag(Flag::Carry).negated(),
-        "HI" => flag(Flag::Carry).both(zero.negated()),
-        "LS" => flag(Flag::Carry).negated().either(zero),
-        _ => ordered(Relation::parse(name)?, less.clone(), zero.clone(), less.either(zero).negated()),
+        "HI" => flag(Flag::Carry).both(zero().negated()),
+        "LS" => flag(Flag::Carry).negated().either(zero()),
+        _ => ordered(Relation::parse(name)?, [&less, &zero, &|| less().either(zero()).negated()]),
     })
 }
 
