@@ -1,7 +1,7 @@
 //! Which lanes of a sampled warp get to a block or an event.
 
 use super::lanes::Lanes;
-use super::{Basis, EventId, LaneSet, Warp};
+use super::{Basis, EventId, LaneSet, ValueId, Warp};
 use crate::cfg::{BlockId, End};
 use crate::ir::WARP_SIZE;
 
@@ -70,8 +70,11 @@ impl Warp<'_> {
     /// The lanes that execute `event`.
     pub fn at(&self, event: EventId) -> Arrival {
         let event = &self.flow[event];
-        let guard = self.value_in(event.guard, event.site.block);
         let arrival = self.arrival(event.site.block);
+        if event.guard == ValueId::TRUE {
+            return arrival;
+        }
+        let guard = self.value_in(event.guard, event.site.block);
         arrival.through(&guard, |lane| guard.word(lane) & 1 != 0, |lane| guard.bits(lane).truth().is_some())
     }
 

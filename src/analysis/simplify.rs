@@ -20,14 +20,16 @@ impl Values {
                 operands.iter().filter_map(|&operand| self.as_constant(operand)).collect();
             return self.constant(prim.eval(&constants));
         }
-        let mut operands = Few::from_slice(operands);
-        if matches!(
+        let commutes = matches!(
             prim,
             Prim::Add | Prim::Mul | Prim::And | Prim::Or | Prim::Xor | Prim::Eq | Prim::Min(_) | Prim::Max(_)
-        ) {
-            operands.sort_by_key(|&operand| (self.as_constant(operand).is_some(), operand));
-        }
-        let simpler = match (prim, &*operands) {
+        );
+        let rank = |operand| (self.as_constant(operand).is_some(), operand);
+        let operands = match *operands {
+            [a, b] if commutes && rank(b) < rank(a) => &[b, a],
+            _ => operands,
+        };
+        let simpler = match (prim, operands) {
             (Prim::Select, &[condition, yes, no]) => self.simplify_select(condition, yes, no),
             (Prim::Permute, &[low, high, selector]) => self.simplify_permute(low, high, selector),
             (_, &[a, b]) => match self.as_constant(b) {
@@ -37,7 +39,7 @@ impl Values {
             .or_else(|| self.simplify_pair(prim, a, b)),
             _ => None,
         };
-        simpler.unwrap_or_else(|| self.intern(Value::Apply(prim, operands)))
+        simpler.unwrap_or_else(|| self.intern(Value::Apply(prim, operands.iter().copied().collect())))
     }
 
     pub fn not(&mut self, predicate: ValueId) -> ValueId {

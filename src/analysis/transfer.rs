@@ -30,14 +30,15 @@ pub struct Transfer<'a, 'm> {
 
 impl<'a, 'm> Transfer<'a, 'm> {
     pub fn new(module: &'m Module, cfg: &'a Cfg<'m>, variables: &'a mut Variables) -> Self {
+        let length = cfg[BlockId::ENTRY].function.instructions.len();
         Transfer {
             module,
             cfg,
             variables,
-            values: Values::with_capacity(2 * cfg[BlockId::ENTRY].function.instructions.len()),
-            events: Vec::new(),
+            values: Values::with_capacity(2 * length),
+            events: Vec::with_capacity(length / 2),
             called: Vec::new(),
-            read: Vec::new(),
+            read: Vec::with_capacity(4 * length),
             state: State::default(),
             site: cfg.last(BlockId::ENTRY),
             guard: ValueId::TRUE,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::solo::Thread;
-use super::{EventId, Flow, Kernel, Operation, Value, ValueId, Wait, Warp};
+use super::{EventId, Flow, Kernel, LaneSet, Operation, Value, ValueId, Wait, Warp};
 use crate::ir::{AtomicOp, Space, Special, WARP_SIZE};
 
 /// Passes of its innermost loop in which a write is looked for; a state machine needs a few to get there.
@@ -99,7 +99,10 @@ impl<'k, 'f> Waiter<'k, 'f> {
             for &event in events {
                 let Some((pass, warp)) = self.first_pass_at(warp, event) else { continue };
                 let address = warp.address(event);
-                let lanes = warp.acting(event).filter(|lane| address.word(lane) == self.address);
+                let mut lanes = LaneSet::of(|lane| address.word(lane) == self.address);
+                if !lanes.is_empty() {
+                    lanes = lanes & warp.acting(event);
+                }
                 if lanes.is_empty() || is_own && !self.can_coincide(&warp, event) {
                     continue;
                 }

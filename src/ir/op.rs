@@ -141,7 +141,11 @@ impl Op {
     pub fn outputs(&self) -> SmallVec<[Reg; 4]> {
         let present = |outputs: &[Output]| outputs.iter().flatten().copied().collect();
         match self {
-            Op::Compute(assignments) => assignments.iter().map(|(reg, _)| *reg).collect(),
+            Op::Compute(assignments) => match assignments[..] {
+                // Most instructions; this is much quicker than collecting.
+                [(reg, _)] => SmallVec::from_buf_and_len([reg; 4], 1),
+                _ => assignments.iter().map(|(reg, _)| *reg).collect(),
+            },
             Op::Opaque { outputs, .. } | Op::Unknown { outputs, .. } | Op::BarrierResult { outputs } => {
                 SmallVec::from_slice(outputs)
             }
