@@ -241,29 +241,30 @@ impl Flow<'_> {
 
     fn find_sources(&self) -> Vec<Sources> {
         let mut sources: Vec<_> = self.values.ids().map(|id| self.own_sources(id)).collect();
-
-        loop {
-            let mut changed = false;
-            for id in self.values.ids() {
-                let of = |input: ValueId| sources[input.index()].0;
-                let direct = self.values.inputs(id).map(of).fold(of(id), |all, one| all | one);
-                let found = match &self.values[id] {
-                    Value::Read(event, _) => direct | of(self.memory(*event).address) & Sources::INDIRECT,
-                    Value::Phi(block, _) => self
-                        .cfg
-                        .forks_before(*block)
-                        .iter()
-                        .fold(direct, |all, &fork| all | of(self.condition(fork)) & Sources::INDIRECT),
-                    Value::Apply(prim, _) if prim.is_comparison() => direct & Sources::INDIRECT,
-                    _ => direct,
-                };
-                changed |= found != of(id);
-                sources[id.index()] = Sources(found);
+        let phis: Vec<_> =
+            self.values.ids().filter(|&id| matches!(self.values[id], Value::Phi(..))).collect();
+        let mut stale = Some(ValueId::UNDEFINED);
+        while let Some(first) = stale {
+            for id in self.values.ids().skip(first.index()) {
+                sources[id.index()] = self.inherited(id, &sources);
             }
-            if !changed {
-                return sources;
-            }
+            // Only a phi can depend on a later value.
+            stale =
+                phis.iter().copied().find(|&phi| self.inherited(phi, &sources).0 != sources[phi.index()].0);
         }
+        sources
+    }
+
+    fn inherited(&self, id: ValueId, sources: &[Sources]) -> Sources {
+        let of = |input: ValueId| sources[input.index()].0;
+        let direct = self.values.inputs(id).map(of).fold(of(id), |all, one| all | one);
+        Sources(match &self.values[id] {
+            Value::Read(event, _) => direct | of(self.memory(*event).address) & Sources::INDIRECT,
+            Value::Phi(block, _) => (self.cfg.forks_before(*block).iter())
+                .fold(direct, |all, &fork| all | of(self.condition(fork)) & Sources::INDIRECT),
+            Value::Apply(prim, _) if prim.is_comparison() => direct & Sources::INDIRECT,
+            _ => direct,
+        })
     }
 
     fn own_sources(&self, id: ValueId) -> Sources {

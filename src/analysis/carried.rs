@@ -70,17 +70,26 @@ impl Carried {
     ) -> bool {
         let is_phi = |id| matches!(values[id], Value::Phi(..));
         let used: FxHashSet<_> = values.closure(read.filter(|&id| is_phi(id)), is_phi).into_iter().collect();
-        let mut has_held = true;
+        let mut unchanged = FxHashSet::default();
         for (&header, guessed) in &mut self.guessed {
             guessed.retain(|&variable| {
-                let is_wrong = phi_of(header, variable)
-                    .is_some_and(|phi| used.contains(&phi) && is_unchanged(values, header, phi));
-                has_held &= !is_wrong;
-                !is_wrong
+                let wrong = phi_of(header, variable)
+                    .filter(|phi| used.contains(phi) && is_unchanged(values, header, *phi));
+                unchanged.extend(wrong.map(|phi| (variable, values.inputs(phi).next())));
+                wrong.is_none()
             });
         }
-
-        has_held
+        // A wrong phi hides those of later loops that restore the same value. Dropping them now saves
+        // a sweep, and the next one finds any that does change.
+        for (&header, guessed) in self.guessed.iter_mut().filter(|_| !unchanged.is_empty()) {
+            let is_restored = |variable, phi| {
+                let mut latches = values.ways(phi).iter().filter(|way| way.0 >= header);
+                latches.all(|way| unchanged.contains(&(variable, Some(way.1))))
+            };
+            guessed
+                .retain(|&variable| !phi_of(header, variable).is_some_and(|phi| is_restored(variable, phi)));
+        }
+        unchanged.is_empty()
     }
 }
 

@@ -153,7 +153,7 @@ fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
         return Err(InputError::TooLarge);
     }
     let mut text = text::decode(bytes);
-    if text.contains('\0') {
+    if memchr::memchr(0, text.as_bytes()).is_some() {
         text = text.replace('\0', "");
     }
     // Source may quote PTX or SASS, and a forum post its source: only there does the name decide.

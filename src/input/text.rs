@@ -6,7 +6,10 @@ use std::path::Path;
 /// UTF-8, or what a byte-order mark says, with `\n` ending every line.
 pub fn decode(bytes: &[u8]) -> String {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() }
+    match memchr::memchr(b'\r', text.as_bytes()) {
+        Some(_) => text.replace("\r\n", "\n").replace('\r', "\n"),
+        None => text.into_owned(),
+    }
 }
 
 pub fn read(path: &Path) -> io::Result<String> {
@@ -14,5 +17,5 @@ pub fn read(path: &Path) -> io::Result<String> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("not a regular file"));
     }
-    std::fs::read(path).map(|bytes| decode(&bytes))
+    super::read(path).map(|bytes| decode(&bytes))
 }
