@@ -236,7 +236,9 @@ impl<'a> Program<'a> {
     /// Whether the bytes are allocated. A card allows the rest of a word, as narrow atomics need.
     pub fn is_allocated(&self, address: u64, bytes: u64) -> bool {
         match self.region_before(address) {
-            Some(region) => (address - region.start).saturating_add(bytes) <= region.size.next_multiple_of(4),
+            Some(region) => {
+                (address - region.start).saturating_add(bytes).div_ceil(4) <= region.size.div_ceil(4)
+            }
             None => {
                 let is_described = self.kernel.attributes.parameters.is_some();
                 UNDESCRIBED.contains(&address)
