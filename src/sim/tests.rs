@@ -1,5 +1,5 @@
 use super::*;
-use crate::ir::{ConvergenceBarrier, Token};
+use crate::ir::{ConvergenceBarrier, Data, Token, Variable};
 use crate::launch::{Dim3, Launch};
 
 /// Numbers the instructions of `code`, which `;` separates. `name:` is a label.
@@ -183,6 +183,19 @@ fn wild_accesses_fault_and_unmodelled_code_is_inconclusive() {
     ] {
         assert_eq!(outcome(90, code, 1, 32), expected, "{code}");
     }
+}
+
+#[test]
+fn a_variable_ends_with_its_last_word_whatever_its_size() {
+    let outcome = |size, offset: u32| {
+        let code = "MOV R2, 32@lo(table); MOV R3, 32@hi(table); LDG.E R0, [R2+OFFSET]; EXIT";
+        let mut module = assemble(90, &code.replace("OFFSET", &format!("{offset:#x}")));
+        module.variables.insert("table".into(), Variable { size, initial: Data::default(), in_bank: None });
+        launch(&module, 1, 1, Options::default()).outcome()
+    };
+    assert_eq!(outcome(5, 4), Outcome::Finished);
+    assert_eq!(outcome(5, 8), Outcome::Fault);
+    assert_eq!(outcome(u64::MAX, 8), Outcome::Finished);
 }
 
 #[test]
