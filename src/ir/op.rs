@@ -142,7 +142,7 @@ impl Op {
         let present = |outputs: &[Output]| outputs.iter().flatten().copied().collect();
         match self {
             Op::Compute(assignments) => match assignments[..] {
-                // Most instructions; this is much quicker than collecting.
+                // The usual case needs no iterator.
                 [(reg, _)] => SmallVec::from_buf_and_len([reg; 4], 1),
                 _ => assignments.iter().map(|(reg, _)| *reg).collect(),
             },

@@ -8,7 +8,7 @@ use crate::ir::{Expr, Flag, Output, Prim, Reg, Sign};
 use crate::sass::generation::Generation;
 use crate::sass::operand::{Kind, Operand, following};
 
-/// A third of all instructions are sums, so their terms stay off the heap.
+/// Sums are common, so their terms stay off the heap.
 type Terms = SmallVec<[Expr; 5]>;
 
 /// Terms to add. A subtracted term is its complement plus one, which decides the carry.
