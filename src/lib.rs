@@ -8,16 +8,15 @@ mod check;
 mod cli;
 mod confirm;
 mod explain;
+mod frontend;
 #[cfg(test)]
 mod fuzz;
 mod gpu;
 mod input;
 mod ir;
 mod launch;
-mod ptx;
 mod report;
 mod rules;
-mod sass;
 mod sim;
 mod suggest;
 mod toolkit;

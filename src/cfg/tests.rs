@@ -11,7 +11,7 @@ fn module(arch: u32, lines: &str) -> Module {
         .enumerate()
         .map(|(index, line)| format!("/*{:04x}*/ {} ;\n", size * index, line.trim()));
     let listing = format!("code for sm_{arch}\nFunction : k\n{}..........\n", numbered.collect::<String>());
-    crate::sass::parse(&listing).remove(0)
+    crate::frontend::sass::parse(&listing).remove(0)
 }
 
 fn graph(module: &Module) -> Cfg<'_> {

@@ -6,9 +6,9 @@
 use rustc_hash::FxHashSet;
 
 use super::lines::Lines;
+use crate::frontend::ptx;
 use crate::input::{Builder, Definition, Extent, Image, Input, InputError};
 use crate::ir::{Function, Instruction, Module, Op};
-use crate::ptx;
 use crate::rules::{self, Finding};
 
 pub fn deleted_waits(builder: Builder, input: &Input, image: &Image) -> Result<Vec<Finding>, InputError> {

@@ -111,7 +111,7 @@ impl Checker<'_> {
     fn open(&self, unit: &Unit) -> Result<(Input, Plan), InputError> {
         let input = Input::open(&unit.path)?;
         let mut plan = input.plan(&unit.flags.targets(self.toolkit)?, self.toolkit)?;
-        if matches!(&input.content, Content::Ptx(text) if crate::ptx::is_cut_short(text)) {
+        if matches!(&input.content, Content::Ptx(text) if crate::frontend::ptx::is_cut_short(text)) {
             plan.problems.push("it is cut short: the PTX ends where a function should follow".to_owned());
         }
         Ok((input, plan))

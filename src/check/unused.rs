@@ -5,9 +5,9 @@
 use rustc_hash::FxHashSet;
 
 use super::lines::Lines;
+use crate::frontend::ptx;
 use crate::input::{self, Builder, Definition, Extent, Image, Input, InputError, paths};
 use crate::ir::{Function, FunctionKind, Module, SourceLine};
-use crate::ptx;
 use crate::toolkit::Source;
 
 #[derive(Default)]

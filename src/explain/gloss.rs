@@ -333,7 +333,7 @@ mod tests {
             ("BAR.SYNC 0x1, 0x40", "wait at barrier 1 for 64 threads"),
         ] {
             let listing = format!("code for sm_90\nFunction : k\n/*0000*/ {line};\n/*0010*/ EXIT;\n");
-            let function = &crate::sass::parse(&listing)[0].functions[0];
+            let function = &crate::frontend::sass::parse(&listing)[0].functions[0];
             let parts = &function.instructions[..function.instructions.len() - 1];
             assert_eq!(gloss(Row { function, parts }), expected, "{line}");
         }

@@ -9,11 +9,12 @@ use std::path::Path;
 use serde_json::json;
 
 use super::seeds::TOOLKIT;
+use crate::frontend::{ptx, sass};
 use crate::input::{Content, Cubin, Database, Input, KernelFilter, demangle, is_harmless};
 use crate::ir::{Function, Module, Parameter, Variable};
 use crate::launch::{Argument, Dim3, Launch, Shape, StatedLaunch};
 use crate::report::witness;
-use crate::{ptx, rules, sass, sim};
+use crate::{rules, sim};
 
 pub fn code(file: &Path) -> bool {
     let modules = match Input::open(file).map(|input| input.content) {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::frontend::ptx;
 use crate::ir::Arch;
-use crate::ptx;
 use crate::toolkit::{Flags, ToolError, Toolkit};
 
 /// The file that instructions are said to come from when the line is one of the PTX itself.

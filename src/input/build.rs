@@ -8,9 +8,9 @@ use super::cubin::Cubin;
 use super::fatbin::EntryKind;
 use super::outline::{Definition, outline};
 use super::{Content, Extent, Input, InputError, KernelFilter, Recipe, disassemble, plan, text};
+use crate::frontend::{ptx, sass};
 use crate::ir::{Module, Target};
 use crate::toolkit::{self, Flags, Source, Toolkit};
-use crate::{ptx, sass};
 
 /// Code for one target, ready to analyse or run.
 #[derive(Debug, Default)]

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::cubin::{Code, Cubin};
 use super::{Builder, Image, InputError, KernelFilter, sieve};
+use crate::frontend::sass::{self, raw};
 use crate::ir::{Function, FunctionKind, Module, Target};
-use crate::sass::{self, raw};
 
 /// How much of an image is looked at closely.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

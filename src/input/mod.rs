@@ -37,8 +37,8 @@ pub use plan::{Plan, Recipe};
 pub use sieve::is_harmless;
 pub use walk::{sources_in, walk};
 
+use crate::frontend::{ptx, sass};
 use crate::toolkit::{self, ToolError};
-use crate::{ptx, sass};
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {

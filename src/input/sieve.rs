@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::sass::raw::{RawInstruction, RawKind, Registers};
+use crate::frontend::sass::raw::{RawInstruction, RawKind, Registers};
 
 /// Bounds the effort; a kernel with more is simply disassembled.
 const MAX_LOOPS: usize = 200;

@@ -12,7 +12,7 @@ fn assemble(arch: u16, code: &str) -> Module {
         });
         text += &format!("/*{:04x}*/ {line} ;\n", index * if arch < 70 { 8 } else { 16 });
     }
-    let module = crate::sass::parse(&text).remove(0);
+    let module = crate::frontend::sass::parse(&text).remove(0);
     assert_eq!(module.functions[0].problems, Vec::<String>::new());
     module
 }
@@ -200,7 +200,7 @@ fn a_variable_ends_with_its_last_word_whatever_its_size() {
 
 #[test]
 fn a_listing_with_lines_missing_is_not_run() {
-    let module = crate::sass::parse("/*0000*/ MOV R0, RZ ;\n/*0030*/ EXIT ;").remove(0);
+    let module = crate::frontend::sass::parse("/*0000*/ MOV R0, RZ ;\n/*0030*/ EXIT ;").remove(0);
     let run = launch(&module, 1, 1, Options::default());
     assert!(run.outcome() == Outcome::Inconclusive && run.to_string().contains("is missing"), "{run}");
 }

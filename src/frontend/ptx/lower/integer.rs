@@ -2,9 +2,9 @@
 
 use super::value::*;
 use super::{Lowering, Parts};
+use crate::frontend::ptx::syntax::{Class, Type};
 use crate::ir::Expr::{self, Const};
 use crate::ir::{Flag, Op, Prim, Reg, Sign};
-use crate::ptx::syntax::{Class, Type};
 
 const CARRY: Reg = Reg::Flag(Flag::Carry);
 const LOGIC: [(&str, Prim); 3] = [("and", Prim::And), ("or", Prim::Or), ("xor", Prim::Xor)];

@@ -4,9 +4,9 @@ use std::hash::BuildHasher;
 
 use super::line::{Line, SCRATCH_UNIFORM};
 use super::memory::width;
+use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::operand::Kind;
 use crate::ir::{Axis, Expr, Half, Reg, Sign, Special, Width};
-use crate::sass::generation::Generation;
-use crate::sass::operand::Kind;
 
 pub fn copy(line: &mut Line) -> Option<()> {
     let count = if line.has("64") { 2 } else { 1 };

@@ -2,8 +2,8 @@
 
 use super::value::{Wide, Words};
 use super::{Lowering, Parts};
+use crate::frontend::ptx::syntax::{Class, Type};
 use crate::ir::{Expr, Float, FloatOp, Format, Half, Op, Prim, Relation, Rounding};
-use crate::ptx::syntax::{Class, Type};
 
 const SIGN_BIT: u32 = 1 << 31;
 /// With an `i` after it, each rounds to a whole number.

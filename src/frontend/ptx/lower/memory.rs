@@ -4,13 +4,13 @@ use super::layout::Home;
 use super::operands::Slot;
 use super::value::*;
 use super::{Lowering, Parts};
+use crate::frontend::ptx::operand::Operand;
+use crate::frontend::ptx::syntax::{Class, StateSpace, Type};
 use crate::ir::Expr::{self, Const};
 use crate::ir::{
     Access, AtomicOp, Bank, Coherence, FunctionKind, Half, Op, Output, Reg, Scope, Sign, Space, Special,
     Width,
 };
-use crate::ptx::operand::Operand;
-use crate::ptx::syntax::{Class, StateSpace, Type};
 
 const SCOPES: [(&str, Scope); 5] = [
     ("cta", Scope::Block),

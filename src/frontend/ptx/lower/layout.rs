@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::frontend::ptx::operand::Operand;
+use crate::frontend::ptx::syntax::{Declaration, File, Routine, StateSpace, Statement};
 use crate::ir::{Data, FunctionKind, Parameter, Variable};
-use crate::ptx::operand::Operand;
-use crate::ptx::syntax::{Declaration, File, Routine, StateSpace, Statement};
 
 /// The strictest alignment that dynamic shared memory is asked for, by swizzled tiles.
 const DYNAMIC_SHARED_ALIGNMENT: u64 = 1024;

@@ -1,10 +1,10 @@
 //! Barriers, mbarriers and the exchanges within a warp.
 
 use super::{Lowering, Parts};
+use crate::frontend::ptx::operand::Operand;
+use crate::frontend::ptx::syntax::{Class, Type};
 use crate::ir::Expr::{self, Const};
 use crate::ir::{BarrierKind, BarrierReduction, Collective, MbarrierOp, Op, Prim, ShuffleMode, VoteMode};
-use crate::ptx::operand::Operand;
-use crate::ptx::syntax::{Class, Type};
 
 impl<'a> Lowering<'_, 'a> {
     pub fn barrier(&mut self, parts: &Parts<'_, 'a>) -> Option<Vec<Op>> {

@@ -2,9 +2,9 @@
 
 use super::bits::part;
 use super::line::Line;
+use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::operand::{Kind, Operand};
 use crate::ir::{Expr, Float, FloatOp, Format, Half, Prim, Relation, Rounding, Sign};
-use crate::sass::generation::Generation;
-use crate::sass::operand::{Kind, Operand};
 
 const FORMATS: [(&str, Format); 4] =
     [("F16", Format::F16), ("BF16", Format::BF16), ("F32", Format::F32), ("F64", Format::F64)];

@@ -2,12 +2,12 @@
 
 use super::add::add_pairs;
 use super::line::{Line, SCRATCH, register};
+use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::operand::{self, Kind, Operand, following};
 use crate::ir::{
     Access, AtomicOp, Coherence, Collective, Expr, Half, MbarrierOp, Op, Reg, Scope, Sign, Space, Special,
     Width,
 };
-use crate::sass::generation::Generation;
-use crate::sass::operand::{self, Kind, Operand, following};
 
 pub fn width(line: &Line) -> Width {
     const WIDTHS: [(&str, Width); 11] = [

@@ -3,8 +3,8 @@
 use super::add::{flag, set_flags};
 use super::float;
 use super::line::Line;
+use crate::frontend::sass::operand::Kind;
 use crate::ir::{Expr, Flag, Format, Prim, Reg, Relation, Sign};
-use crate::sass::operand::Kind;
 
 type Combine = fn(Expr, Expr) -> Expr;
 

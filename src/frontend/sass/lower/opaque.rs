@@ -1,9 +1,9 @@
 //! Instructions whose results are not modelled: only which registers they write.
 
 use super::line::Line;
+use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::operand::{Kind, following};
 use crate::ir::{Op, Reg};
-use crate::sass::generation::Generation;
-use crate::sass::operand::{Kind, following};
 
 /// The predicates before and just after the first register operands, and `counts` words of each.
 fn outputs(line: &Line, counts: &[u8]) -> (Vec<Reg>, usize) {

@@ -2,9 +2,9 @@
 
 use super::add::{flag, set_flags};
 use super::line::{Line, Pair};
+use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::operand::{Kind, Operand};
 use crate::ir::{Expr, Flag, Output, Prim, Sign};
-use crate::sass::generation::Generation;
-use crate::sass::operand::{Kind, Operand};
 
 pub fn magnitude(value: Expr) -> Expr {
     Expr::binary(Prim::Max(Sign::Signed), value.clone(), Expr::ZERO - value)

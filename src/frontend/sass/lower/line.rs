@@ -5,9 +5,9 @@ use std::cell::Cell;
 use smallvec::SmallVec;
 
 use super::Context;
+use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::operand::{self, Kind, Operand, following};
 use crate::ir::{Expr, Half, Op, Output, Reg, Sign};
-use crate::sass::generation::Generation;
-use crate::sass::operand::{self, Kind, Operand, following};
 
 /// Registers that no program can name, for an instruction that becomes several.
 pub const SCRATCH: Reg = Reg::General(256);

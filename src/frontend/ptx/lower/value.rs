@@ -1,8 +1,8 @@
 //! Builds expressions over words, and 64-bit arithmetic out of them.
 
+use crate::frontend::ptx::syntax::{Class, Type};
 use crate::ir::Expr::{self, Const};
 use crate::ir::{Prim, Sign};
-use crate::ptx::syntax::{Class, Type};
 
 /// Low word first.
 pub type Words = Vec<Expr>;

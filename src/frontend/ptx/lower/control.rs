@@ -4,11 +4,11 @@ use super::layout::Home;
 use super::operands::{Slot, stack_address};
 use super::value::Words;
 use super::{Lowering, Parts};
+use crate::frontend::ptx::operand::Operand;
+use crate::frontend::ptx::syntax::{Declaration, Signature, Statement, Type};
 use crate::ir::{
     Access, BranchWhen, Callee, Coherence, Expr, FunctionKind, InstrIndex, Op, Reg, Sign, Space, Width,
 };
-use crate::ptx::operand::Operand;
-use crate::ptx::syntax::{Declaration, Signature, Statement, Type};
 
 impl<'a> Lowering<'_, 'a> {
     pub fn control(&mut self, parts: &Parts<'_, 'a>) -> Option<Vec<Op>> {

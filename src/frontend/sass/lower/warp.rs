@@ -2,9 +2,9 @@
 
 use super::control::target;
 use super::line::Line;
+use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::operand::Kind;
 use crate::ir::{BarrierKind, BarrierReduction, Collective, Expr, Op, Prim, ShuffleMode, Sign, VoteMode};
-use crate::sass::generation::Generation;
-use crate::sass::operand::Kind;
 
 fn collective(line: &mut Line, op: Collective) -> Option<()> {
     line.emit(Op::Collective { op, members: None })

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 use super::bits::{funnel_left, part};
 use super::line::{Line, Pair};
+use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::operand::{Kind, Operand, following};
 use crate::ir::{Expr, Flag, Output, Prim, Reg, Sign};
-use crate::sass::generation::Generation;
-use crate::sass::operand::{Kind, Operand, following};
 
 /// Sums are common, so their terms stay off the heap.
 type Terms = SmallVec<[Expr; 5]>;

@@ -5,9 +5,9 @@ use rustc_hash::FxHashMap;
 use super::layout::{Home, Layout, Site};
 use super::value::{Wide, Words, extend, field, pack};
 use super::{Lowering, special};
+use crate::frontend::ptx::operand::Operand;
+use crate::frontend::ptx::syntax::{Class, Declaration, Routine, StateSpace, Statement, Type};
 use crate::ir::{Expr, Half, Op, Output, Prim, Reg, Special};
-use crate::ptx::operand::Operand;
-use crate::ptx::syntax::{Class, Declaration, Routine, StateSpace, Statement, Type};
 
 /// Lower numbers are left to the calling convention of machine code, which external functions follow.
 const FIRST_GENERAL: u32 = 256;

@@ -4,11 +4,11 @@
 
 use super::compare::condition_code;
 use super::line::{Line, SCRATCH_PREDICATE};
+use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::operand::Kind;
 use crate::ir::{
     BranchWhen, Callee, Collective, ConvergenceBarrier, Expr, InstrIndex, Op, Reg, Token, VoteMode,
 };
-use crate::sass::generation::Generation;
-use crate::sass::operand::Kind;
 
 /// No instruction has this address.
 const NOWHERE: u32 = u32::MAX;
