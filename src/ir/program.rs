@@ -81,6 +81,17 @@ pub struct Attributes {
     pub static_shared_bytes: Option<u32>,
     /// Constant banks of this function alone, such as its jump tables.
     pub banks: BTreeMap<Bank, Data>,
+    /// Each distinct launch in the source file that the kernel was built from. Empty if it has none.
+    pub host_launches: Vec<HostLaunch>,
+}
+
+/// A launch in the host code. What is not a compile-time constant is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct HostLaunch {
+    pub grid: Option<[u32; 3]>,
+    pub block: Option<[u32; 3]>,
+    /// Dynamic shared memory.
+    pub shared_bytes: Option<u32>,
 }
 
 /// A kernel parameter's place in [`Bank::Parameters`].
