@@ -18,7 +18,9 @@ pub struct Event {
 #[derive(Clone, Debug)]
 pub enum Action {
     Memory(Memory),
+    /// Publishes earlier writes: the release half of a fence.
     Fence(Scope),
+    /// The acquire half.
     InvalidateCache,
     /// YIELD or NANOSLEEP.
     Yield,

@@ -108,7 +108,12 @@ impl<'a, 'm> Transfer<'a, 'm> {
                 };
                 self.access(access, operation, outputs);
             }
-            &Op::Fence { scope, .. } => self.event(Action::Fence(scope)),
+            &Op::Fence { scope, invalidates_cache } => {
+                self.event(Action::Fence(scope));
+                if invalidates_cache {
+                    self.event(Action::InvalidateCache);
+                }
+            }
             Op::InvalidateCache => self.event(Action::InvalidateCache),
             Op::Mbarrier { op, .. } => match op {
                 MbarrierOp::Arrive { token, .. } => self.foreign(token.iter().flatten().copied()),

@@ -122,7 +122,7 @@ fn stale(flow: &Flow, wait: &Wait) -> Option<Draft> {
         Action::Memory(memory) => memory.place == poll.place && (memory.is_atomic() || memory.writes()),
         action => matches!(
             action,
-            Action::Fence(_) | Action::InvalidateCache | Action::Barrier(_) | Action::Foreign
+            Action::Fence(Scope::Block) | Action::InvalidateCache | Action::Barrier(_) | Action::Foreign
         ),
     };
     let (severity, message) = match poll.coherence {

@@ -68,7 +68,7 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
             late = late.or(section.unpublished.map(|write| (write, id)));
             section
         }
-        Action::Fence(scope) if *scope >= needed => Section { reads_are_fresh: true, unpublished: None },
+        Action::Fence(scope) if *scope >= needed => Section { unpublished: None, ..section },
         Action::Barrier(_) if needed == Scope::Block => Section { unpublished: None, ..section },
         Action::InvalidateCache => Section { reads_are_fresh: true, ..section },
         Action::Memory(memory)

@@ -60,12 +60,19 @@ impl Parts<'_, '_> {
 }
 
 pub fn fence(parts: &Parts) -> Option<Vec<Op>> {
-    let scope = parts.scope();
-    Some(vec![if parts.has("proxy") || parts.has("mbarrier_init") {
-        Op::Compute(Vec::new())
-    } else {
-        parts.pick(&SCOPES)?;
-        Op::Fence { scope, invalidates_cache: scope > Scope::Block && !parts.has("release") }
+    // These order another proxy, mbarriers or shared memory alone.
+    let is_restricted =
+        |word: &&str| ["proxy", "mbarrier_init", "sync_restrict"].iter().any(|it| word.starts_with(it));
+    let nothing = Op::Compute(Vec::new());
+    if parts.modifiers.iter().any(is_restricted) {
+        return Some(vec![nothing]);
+    }
+    let scope = parts.pick(&SCOPES)?;
+    let invalidates_cache = scope > Scope::Block && !parts.has("release");
+    Some(vec![match (parts.has("acquire"), invalidates_cache) {
+        (false, _) => Op::Fence { scope, invalidates_cache },
+        (true, true) => Op::InvalidateCache,
+        (true, false) => nothing,
     }])
 }
 

@@ -322,8 +322,9 @@ pub fn fence(line: &mut Line) -> Option<()> {
     line.emit(Op::Fence { scope, invalidates_cache })
 }
 
-/// CCTL: invalidations matter, prefetches and write-backs do not.
+/// CCTL: invalidations of data matter; those of constants and code, prefetches and write-backs do not.
 pub fn cache_control(line: &mut Line) -> Option<()> {
-    let invalidates = line.modifiers.iter().any(|name| name.starts_with("IV"));
+    let invalidates =
+        line.modifiers.iter().any(|name| name.starts_with("IV")) && !line.has("C") && !line.has("I");
     line.emit(if invalidates { Op::InvalidateCache } else { Op::Compute(Vec::new()) })
 }
