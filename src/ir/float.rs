@@ -2,25 +2,8 @@
 //!
 //! A double is two arguments, low word first; a 16-bit value is the low half of one.
 
-use half::{bf16, f16};
-
-use super::{Half, Sign};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Format {
-    F16,
-    BF16,
-    F32,
-    F64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Rounding {
-    Nearest,
-    Zero,
-    Down,
-    Up,
-}
+use super::real::Real;
+use super::{Format, Half, Rounding, Sign};
 
 /// The approximate functions of the hardware are computed exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,7 +39,7 @@ pub struct Float {
     pub op: FloatOp,
     pub format: Format,
     pub rounding: Rounding,
-    /// Whether subnormal singles count as zero.
+    /// Whether subnormal numbers count as zero. Of a conversion between two formats, only singles do.
     pub flush: bool,
     /// Which word of a 64-bit result is meant.
     pub half: Half,
@@ -67,6 +50,8 @@ pub struct Float {
 pub struct Relation(u8);
 
 impl Relation {
+    pub const UNORDERED: Relation = Relation(8);
+
     /// Reads `lt`, `neu`, `nan` and the rest, in either case.
     pub fn parse(name: &str) -> Option<Relation> {
         // The position is the set: 1 less, 2 equal, 4 greater, 8 unordered.
@@ -83,41 +68,16 @@ impl Relation {
     }
 
     pub(super) fn holds(self, format: Format, arguments: &[u32]) -> bool {
-        let order = format.argument(arguments, 0).partial_cmp(&format.argument(arguments, 1));
+        let [a, b] = [0, 1].map(|index| format.decode(argument(format, arguments, index)));
+        let order = a.partial_cmp(&b);
         self.0 & order.map_or(8, |order| 1 << (order as i8 + 1)) != 0
     }
 }
 
-impl Format {
-    fn decode(self, bits: u64) -> f64 {
-        match self {
-            Format::F16 => f16::from_bits(bits as u16).to_f64(),
-            Format::BF16 => bf16::from_bits(bits as u16).to_f64(),
-            Format::F32 => f64::from(f32::from_bits(bits as u32)),
-            Format::F64 => f64::from_bits(bits),
-        }
-    }
-
-    /// The bits of the nearest value.
-    pub fn encode(self, value: f64) -> u64 {
-        match self {
-            Format::F16 | Format::BF16 if value.is_nan() => 0x7fff,
-            Format::F32 if value.is_nan() => 0x7fff_ffff,
-            Format::F16 => f16::from_f64(value).to_bits().into(),
-            Format::BF16 => bf16::from_f64(value).to_bits().into(),
-            Format::F32 => (value as f32).to_bits().into(),
-            Format::F64 => value.to_bits(),
-        }
-    }
-
-    fn argument(self, words: &[u32], index: usize) -> f64 {
-        let word = |at: usize| u64::from(words.get(at).copied().unwrap_or(0));
-        self.decode(if self == Format::F64 {
-            word(2 * index + 1) << 32 | word(2 * index)
-        } else {
-            word(index)
-        })
-    }
+/// The bits of one of the floats in `words`.
+fn argument(format: Format, words: &[u32], index: usize) -> u64 {
+    let word = |at: usize| u64::from(words.get(at).copied().unwrap_or(0));
+    if format == Format::F64 { word(2 * index + 1) << 32 | word(2 * index) } else { word(index) }
 }
 
 impl Float {
@@ -129,41 +89,71 @@ impl Float {
     #[inline(never)]
     pub(super) fn eval(self, words: &[u32]) -> u32 {
         let source = if let FloatOp::Convert(from) = self.op { from } else { self.format };
-        let [a, b, c] = [0, 1, 2].map(|index| self.flushed(source, source.argument(words, index)));
+        let flushes = |format| self.flush && (format == Format::F32 || source == self.format);
+        let read = |index| {
+            let bits = argument(source, words, index);
+            let is_flushed = flushes(source) && bits & source.infinity() == 0;
+            source.decode(if is_flushed { bits & source.sign_bit() } else { bits })
+        };
+        let round = |real: Real| {
+            let bits = real.round(self.format, self.rounding);
+            let is_flushed = flushes(self.format) && real.is_tiny(self.format, self.rounding);
+            if is_flushed { bits & self.format.sign_bit() } else { bits }
+        };
         let bits = match self.op {
-            FloatOp::ToInteger(sign, bits) => to_integer(self.whole(a), sign, bits),
+            FloatOp::ToInteger(sign, bits) => self.to_integer(read(0), sign, bits),
             FloatOp::FromInteger(sign) => {
-                let raw = Format::F64.argument(words, 0).to_bits();
-                let exact = if sign == Sign::Signed { i128::from(raw as i64) } else { i128::from(raw) };
-                self.round(exact as f64, (exact - exact as f64 as i128) as f64)
+                let raw = argument(Format::F64, words, 0);
+                round(Real::from(if sign == Sign::Signed { i128::from(raw as i64) } else { raw.into() }))
             }
-            FloatOp::Add => self.round(a + b, sum_error(a, b)),
-            FloatOp::Mul => self.round(a * b, a.mul_add(b, -(a * b))),
-            FloatOp::Fma => {
-                let value = a.mul_add(b, c);
-                self.round(value, (a * b + c - value) + sum_error(a * b, c) + a.mul_add(b, -(a * b)))
-            }
-            FloatOp::Div => self.round(a / b, 0.0),
-            FloatOp::Min => self.round(a.min(b), 0.0),
-            FloatOp::Max => self.round(a.max(b), 0.0),
-            FloatOp::Reciprocal => self.round(a.recip(), 0.0),
-            FloatOp::ReciprocalSqrt => self.round(a.sqrt().recip(), 0.0),
-            FloatOp::Sqrt => self.round(a.sqrt(), 0.0),
-            FloatOp::Exp2 => self.round(a.exp2(), 0.0),
-            FloatOp::Log2 => self.round(a.log2(), 0.0),
-            FloatOp::Sin => self.round(a.sin(), 0.0),
-            FloatOp::Cos => self.round(a.cos(), 0.0),
-            FloatOp::Tanh => self.round(a.tanh(), 0.0),
-            FloatOp::Round => self.round(self.whole(a), 0.0),
-            FloatOp::Saturate => self.round(if a > 0.0 { a.min(1.0) } else { 0.0 }, 0.0),
-            FloatOp::Convert(_) => self.round(a, 0.0),
+            _ => self.exact(read).map_or_else(
+                || {
+                    let value = self.as_double(read);
+                    Real::of(value).map_or_else(|| self.format.encode(value), round)
+                },
+                round,
+            ),
         };
         if self.half == Half::High { (bits >> 32) as u32 } else { bits as u32 }
     }
 
-    fn flushed(self, format: Format, value: f64) -> f64 {
-        let tiny = self.flush && format == Format::F32 && value.abs() < f64::from(f32::MIN_POSITIVE);
-        if tiny { 0f64.copysign(value) } else { value }
+    /// The finite result of an operation that must be rounded only once.
+    fn exact(self, read: impl Fn(usize) -> f64) -> Option<Real> {
+        let real = |index| Real::of(read(index));
+        match self.op {
+            FloatOp::Add => Some(real(0)?.plus(real(1)?, self.rounding)),
+            FloatOp::Mul => Some(real(0)?.times(real(1)?)),
+            FloatOp::Fma => Some(real(0)?.times(real(1)?).plus(real(2)?, self.rounding)),
+            FloatOp::Div => real(0)?.over(real(1)?),
+            FloatOp::Reciprocal => Real::from(1).over(real(0)?),
+            FloatOp::Sqrt => real(0)?.square_root(),
+            _ => None,
+        }
+    }
+
+    /// The result of the other operations, and of those at infinities and NaN.
+    fn as_double(self, read: impl Fn(usize) -> f64) -> f64 {
+        let a = read(0);
+        match self.op {
+            FloatOp::Add => a + read(1),
+            FloatOp::Mul => a * read(1),
+            FloatOp::Fma => a.mul_add(read(1), read(2)),
+            FloatOp::Div => a / read(1),
+            FloatOp::Min => least(a, read(1)),
+            FloatOp::Max => -least(-a, -read(1)),
+            FloatOp::Reciprocal => a.recip(),
+            FloatOp::ReciprocalSqrt => a.sqrt().recip(),
+            FloatOp::Sqrt => a.sqrt(),
+            FloatOp::Exp2 => a.exp2(),
+            FloatOp::Log2 => a.log2(),
+            FloatOp::Sin => a.sin(),
+            FloatOp::Cos => a.cos(),
+            FloatOp::Tanh => a.tanh(),
+            FloatOp::Round => self.whole(a),
+            FloatOp::Saturate if a > 0.0 => a.min(1.0),
+            FloatOp::Saturate => 0.0,
+            FloatOp::Convert(_) | FloatOp::ToInteger(..) | FloatOp::FromInteger(_) => a,
+        }
     }
 
     fn whole(self, value: f64) -> f64 {
@@ -175,37 +165,24 @@ impl Float {
         }
     }
 
-    /// The bits for the real number `value + error`.
-    fn round(self, value: f64, error: f64) -> u64 {
-        let value = self.flushed(self.format, value);
-        let bits = self.format.encode(value);
-        let nearest = self.format.decode(bits);
-        let missing = (value - nearest) + error;
-        let outward = (missing > 0.0) == nearest.is_sign_positive();
-        let moves = match self.rounding {
-            Rounding::Nearest => false,
-            Rounding::Zero => missing.abs() > 0.0 && !outward && nearest != 0.0,
-            Rounding::Down => missing < 0.0,
-            Rounding::Up => missing > 0.0,
-        };
-        match (moves, outward) {
-            (false, _) => bits,
-            (true, true) => bits.wrapping_add(1),
-            (true, false) => bits.wrapping_sub(1),
+    fn to_integer(self, value: f64, sign: Sign, bits: u8) -> u64 {
+        let top = 1i128 << (bits - 1);
+        let (least, most) = if sign == Sign::Signed { (-top, top - 1) } else { (0, 2 * top - 1) };
+        if value.is_nan() && (bits == 64 || self.format == Format::F64) {
+            // Only the top bit is set.
+            return (least + if sign == Sign::Signed { 0 } else { top }) as u64;
         }
+        (self.whole(value) as i128).clamp(least, most) as u64
     }
 }
 
-/// What rounding `a + b` to a double loses.
-fn sum_error(a: f64, b: f64) -> f64 {
-    let of_b = (a + b) - a;
-    (a - ((a + b) - of_b)) + (b - of_b)
-}
-
-fn to_integer(whole: f64, sign: Sign, bits: u8) -> u64 {
-    let (least, most) = match sign {
-        Sign::Unsigned => (0, (1i128 << bits) - 1),
-        Sign::Signed => (-(1i128 << (bits - 1)), (1i128 << (bits - 1)) - 1),
-    };
-    (whole as i128).clamp(least, most) as u64
+/// NaN gives way to a number, and -0 is below 0.
+fn least(a: f64, b: f64) -> f64 {
+    if a == b && a.is_sign_negative() {
+        a
+    } else if a == b {
+        b
+    } else {
+        a.min(b)
+    }
 }

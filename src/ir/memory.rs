@@ -1,6 +1,6 @@
 //! Memory accesses and what atomics do to a word.
 
-use super::{Expr, Sign};
+use super::{Expr, Float, FloatOp, Format, Sign};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Space {
@@ -84,7 +84,7 @@ pub enum AtomicOp {
     CompareSwap,
     /// `CAST.SPIN`, found only in the compiler's own loops: gives 1 if it stored, not the old value.
     CompareStore,
-    /// `f32` or `f64`, by width.
+    /// `f32`, with subnormals flushed, or `f64`, by width.
     FloatAdd,
     /// An update of packed or narrow floats, whose result is not modelled.
     OtherFloat,
@@ -115,7 +115,8 @@ impl AtomicOp {
             AtomicOp::CompareSwap | AtomicOp::CompareStore | AtomicOp::OtherFloat => old,
             AtomicOp::FloatAdd if wide => (f64::from_bits(old) + f64::from_bits(operand)).to_bits(),
             AtomicOp::FloatAdd => {
-                u64::from((f32::from_bits(old as u32) + f32::from_bits(operand as u32)).to_bits())
+                let sum = Float { flush: true, ..Float::new(FloatOp::Add, Format::F32) };
+                sum.eval(&[old as u32, operand as u32]).into()
             }
         }
     }

@@ -9,6 +9,7 @@ mod memory;
 mod op;
 mod prim;
 mod program;
+mod real;
 mod target;
 
 pub use expr::*;
@@ -17,6 +18,7 @@ pub use memory::*;
 pub use op::*;
 pub use prim::*;
 pub use program::*;
+pub use real::{Format, Rounding};
 pub use target::*;
 
 /// Lanes in a warp.

@@ -1,6 +1,6 @@
 //! The primitive operations on words, each defined once.
 
-use super::{Float, Format, Relation};
+use super::{Float, Format, Half, Relation};
 
 /// Arguments are `a`, `b`, `c` in order. Comparisons give 0 or 1, so `And`, `Or` and `Xor` serve
 /// predicates too; a predicate is negated by `Xor` with 1.
@@ -14,6 +14,8 @@ pub enum Prim {
     Carry,
     Div(Sign),
     Rem(Sign),
+    /// One word of the quotient of two 64-bit values, each in two arguments.
+    WideDiv(Sign, Half),
     Min(Sign),
     Max(Sign),
     And,
@@ -62,6 +64,7 @@ impl Prim {
             Prim::Div(Signed) => signed_a.wrapping_div(signed_b) as u32,
             Prim::Rem(Unsigned) => a % b,
             Prim::Rem(Signed) => signed_a.wrapping_rem(signed_b) as u32,
+            Prim::WideDiv(sign, half) => wide_quotient(sign, half, [a, b, c, argument(3)]),
             Prim::Min(Unsigned) => a.min(b),
             Prim::Min(Signed) => signed_a.min(signed_b) as u32,
             Prim::Max(Unsigned) => a.max(b),
@@ -95,6 +98,16 @@ impl Prim {
     pub fn is_comparison(self) -> bool {
         matches!(self, Prim::Eq | Prim::Less(_) | Prim::FloatCompare(..))
     }
+}
+
+fn wide_quotient(sign: Sign, half: Half, words: [u32; 4]) -> u32 {
+    let [a, b] = [0, 2].map(|at| u64::from(words[at + 1]) << 32 | u64::from(words[at]));
+    let quotient = match sign {
+        _ if b == 0 => u64::MAX,
+        Sign::Unsigned => a / b,
+        Sign::Signed => (a as i64).wrapping_div(b as i64) as u64,
+    };
+    (quotient >> if half == Half::High { 32 } else { 0 }) as u32
 }
 
 fn permute(low: u32, high: u32, selector: u32) -> u32 {

@@ -87,7 +87,9 @@ impl Executor<'_, '_> {
         if let Some(problem) = function.problems.first() {
             return unsupported(problem);
         }
-        if let Reconvergence::PostDominator { .. } = function.reconvergence {
+        if matches!(function.reconvergence, Reconvergence::PostDominator { .. })
+            && self.program.shape.block.count() > 1
+        {
             return unsupported(
                 "PTX does not say where lanes reconverge; with a toolkit it is assembled first",
             );

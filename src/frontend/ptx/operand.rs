@@ -2,6 +2,7 @@
 
 use super::lexer::Cursor;
 use super::syntax::{Class, Type};
+use crate::ir::Format;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Operand<'a> {
@@ -46,9 +47,11 @@ impl<'a> Operand<'a> {
     pub fn bits(&self, of: Type) -> Option<u64> {
         Some(match (self, of.class, of.bits) {
             (&Operand::Integer(value), Class::Predicate, _) => u64::from(value != 0),
-            (&Operand::Integer(value), Class::Float, _) => Operand::Double(value as f64).bits(of)?,
+            (&Operand::Integer(value), Class::Float(_), _) => Operand::Double(value as f64).bits(of)?,
             (&Operand::Integer(value), ..) => value as u64,
-            (&Operand::Single(bits), Class::Float, 64) => f64::from(f32::from_bits(bits)).to_bits(),
+            (&Operand::Single(bits), Class::Float(Format::F64), _) => {
+                f64::from(f32::from_bits(bits)).to_bits()
+            }
             (&Operand::Single(bits), ..) => bits.into(),
             (&Operand::Double(value), _, 64) => value.to_bits(),
             (&Operand::Double(value), ..) => (value as f32).to_bits().into(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::operand::Operand;
-use crate::ir::{Arch, FunctionKind, Sign};
+use crate::ir::{Arch, Format, FunctionKind, Sign};
 
 #[derive(Default)]
 pub struct File<'a> {
@@ -106,9 +106,11 @@ pub enum Class {
     Predicate,
     /// `.b32` and its kin count as unsigned.
     Integer(Sign),
-    /// `f32` and `f64`.
-    Float,
-    /// Narrow floats and packed pairs, whose arithmetic is not modelled.
+    /// One float, or as many as fill the type.
+    Float(Format),
+    /// `s16x2` and `u16x2`.
+    IntegerPair(Sign),
+    /// Formats whose arithmetic is not modelled.
     Packed,
 }
 
@@ -141,15 +143,19 @@ impl Type {
         let (class, bits) = match word {
             "pred" => return Some(Type::PREDICATE),
             "texref" | "samplerref" | "surfref" => return Some(Type::U64),
-            "f32" => (Class::Float, 32),
-            "f64" => (Class::Float, 64),
+            "f16" => (Class::Float(Format::F16), 16),
+            "f16x2" => (Class::Float(Format::F16), 32),
+            "bf16" => (Class::Float(Format::BF16), 16),
+            "bf16x2" => (Class::Float(Format::BF16), 32),
+            "f32" => (Class::Float(Format::F32), 32),
+            "f32x2" => (Class::Float(Format::F32), 64),
+            "f64" => (Class::Float(Format::F64), 64),
+            "u16x2" => (Class::IntegerPair(Sign::Unsigned), 32),
+            "s16x2" => (Class::IntegerPair(Sign::Signed), 32),
             "e2m1x2" => (Class::Packed, 8),
-            "f16" | "bf16" | "e4m3x2" | "e5m2x2" | "e2m3x2" | "e3m2x2" | "ue8m0x2" | "e2m1x4" => {
-                (Class::Packed, 16)
-            }
-            "f16x2" | "bf16x2" | "tf32" | "u16x2" | "s16x2" | "u8x4" | "s8x4" => (Class::Packed, 32),
+            "e4m3x2" | "e5m2x2" | "e2m3x2" | "e3m2x2" | "ue8m0x2" | "e2m1x4" => (Class::Packed, 16),
+            "tf32" | "u8x4" | "s8x4" => (Class::Packed, 32),
             "e4m3x4" | "e5m2x4" | "e2m3x4" | "e3m2x4" => (Class::Packed, 32),
-            "f32x2" => (Class::Packed, 64),
             _ => match word.split_at_checked(1)? {
                 (letter @ ("b" | "u" | "s"), bits @ ("8" | "16" | "32" | "64" | "128")) => (
                     Class::Integer(if letter == "s" { Sign::Signed } else { Sign::Unsigned }),
@@ -163,6 +169,10 @@ impl Type {
 
     pub fn sign(self) -> Sign {
         if let Class::Integer(sign) = self.class { sign } else { Sign::Unsigned }
+    }
+
+    pub fn format(self) -> Option<Format> {
+        if let Class::Float(format) = self.class { Some(format) } else { None }
     }
 
     pub fn bytes(self) -> u32 {

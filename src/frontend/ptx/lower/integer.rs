@@ -1,10 +1,11 @@
 //! Moves, comparisons, and integer and bit arithmetic.
 
 use super::value::*;
-use super::{Lowering, Parts};
+use super::{Lowering, Parts, float};
+use crate::frontend::arithmetic::{self, permutation_mode, selector_in_mode};
 use crate::frontend::ptx::syntax::{Class, Type};
 use crate::ir::Expr::{self, Const};
-use crate::ir::{Flag, Op, Prim, Reg, Sign};
+use crate::ir::{Flag, Half, Op, Prim, Reg, Sign};
 
 const CARRY: Reg = Reg::Flag(Flag::Carry);
 const LOGIC: [(&str, Prim); 3] = [("and", Prim::And), ("or", Prim::Or), ("xor", Prim::Xor)];
@@ -17,21 +18,36 @@ impl<'a> Lowering<'_, 'a> {
     pub fn arithmetic(&mut self, parts: &Parts<'_, 'a>) -> Option<Op> {
         let (of, (result, sources)) = (parts.source_type()?, parts.operands.split_first()?);
         let is_numeric = NUMERIC.split(' ').any(|name| name == parts.mnemonic);
-        if is_numeric && is_unmodelled(parts, of) {
+        if is_numeric && parts.types.iter().any(|it| it.class == Class::Packed || it.bits > 64) {
             return Some(self.opaque(parts));
         }
-        let uses_floats = is_numeric && parts.types.iter().any(|it| it.class == Class::Float);
+        let uses_floats = is_numeric && parts.types.iter().any(|it| it.format().is_some());
         let mut words = match (parts.mnemonic, sources) {
             ("setp" | "set", _) => return self.comparison(parts),
+            ("slct", [a, b, tested]) => {
+                let (to, tested, zero) = (parts.types[0], self.read(tested, of)?, [Const(0)]);
+                let first = relate(parts, "ge", of, &tested, &zero)?;
+                let words = select_words(&first, &self.read_raw(a, to)?, &self.read_raw(b, to)?);
+                return self.assign(result, to, words);
+            }
             _ if uses_floats => return Some(self.float(parts).unwrap_or_else(|| self.opaque(parts))),
             ("mov", [source]) => self.read_raw(source, of)?,
             ("selp", [a, b, condition]) => {
                 select_words(&self.predicate(condition)?, &self.read_raw(a, of)?, &self.read_raw(b, of)?)
             }
+            _ if is_packed(parts, of) => {
+                let word =
+                    self.read_each(sources, Type::U32).and_then(|words| packed_value(parts, of, words));
+                return word
+                    .map_or(Some(self.opaque(parts)), |word| self.assign(result, Type::U32, vec![word]));
+            }
             ("cvt", [source]) => {
                 let (to, value) = (parts.types[0], self.read(source, of)?);
-                let words =
+                let mut words =
                     if of.bits > 32 { value } else { Wide::extended(value[0].clone(), of.sign()).words() };
+                if parts.has("sat") {
+                    words = saturated(words, of.sign(), to);
+                }
                 return self.assign(result, to, field(&words, 0, to)?);
             }
             ("add" | "addc" | "sub" | "subc" | "mul" | "mul24" | "mad" | "madc" | "mad24", _) => {
@@ -81,6 +97,10 @@ impl<'a> Lowering<'_, 'a> {
             words = step(Wide::of(words), Wide::of(vec![carry_in.clone()])).words();
         }
         words.truncate(to.words());
+        if parts.has("sat") {
+            let addend = if subtracts { !b.low.clone() } else { b.low.clone() };
+            words[0] = arithmetic::saturated_sum(a.low.clone(), addend, words[0].clone());
+        }
         let mut assignments = self.assignments(result, to, words)?;
         if parts.has("cc") {
             // A borrow is the absence of a carry out of `a + ~b + 1`.
@@ -97,22 +117,24 @@ impl<'a> Lowering<'_, 'a> {
     fn comparison(&mut self, parts: &Parts<'_, 'a>) -> Option<Op> {
         let (of, [result, a, b, rest @ ..]) = (parts.source_type()?, parts.operands) else { return None };
         let (a, b, relation) = (self.read(a, of)?, self.read(b, of)?, *parts.modifiers.first()?);
-        let holds = match of.class {
-            Class::Float => super::float::compare(relation, &a, &b)?,
-            _ => compare(relation, &a, &b, of.sign())?,
-        };
-        let mut verdicts = [holds.clone(), holds.negated()];
+        let pairs = float::elements(&a, of).into_iter().zip(float::elements(&b, of));
+        let mut verdicts =
+            match &pairs.map(|(a, b)| relate(parts, relation, of, &a, &b)).collect::<Option<Vec<_>>>()?[..] {
+                [holds] => [holds.clone(), holds.clone().negated()],
+                [low, high] => [low.clone(), high.clone()],
+                _ => return None,
+            };
         if let Some(other) = rest.first() {
             let (prim, other) = (parts.pick(&LOGIC)?, self.predicate(other)?);
             verdicts = verdicts.map(|verdict| Expr::binary(prim, verdict, other.clone()));
         }
         if parts.mnemonic == "set" {
-            let truth = if parts.types[0].class == Class::Float { 1f32.to_bits() } else { u32::MAX };
-            return self.assign(
-                result,
-                Type::U32,
-                vec![Expr::select(verdicts[0].clone(), Const(truth), Const(0))],
-            );
+            let count = float::elements(&a, of).len();
+            let bits = 32 / count as u32;
+            let truth =
+                parts.types[0].format().map_or(u32::MAX >> (32 - bits), |format| format.encode(1.0) as u32);
+            let values = verdicts.map(|verdict| Expr::select(verdict, Const(truth), Const(0)));
+            return self.assign(result, Type::U32, pack(values[..count].to_vec(), bits));
         }
         let assignments = result.members().iter().zip(verdicts);
         let assignments =
@@ -127,16 +149,50 @@ impl<'a> Lowering<'_, 'a> {
     }
 }
 
-/// Saturating and packed arithmetic, `slct` and 64-bit division become opaque.
-fn is_unmodelled(parts: &Parts, of: Type) -> bool {
-    let divides_wide = matches!(parts.mnemonic, "div" | "rem") && of.bits == 64 && of.class != Class::Float;
-    let is_packed = parts.types.iter().any(|it| it.class == Class::Packed);
-    let mixes_formats = parts.types.len() > 2 || parts.types.iter().any(|it| it.bits > 64);
-    divides_wide
-        || is_packed
-        || mixes_formats
-        || parts.mnemonic == "slct"
-        || ["sat", "relu", "pack"].iter().any(|modifier| parts.has(modifier))
+fn is_packed(parts: &Parts, of: Type) -> bool {
+    matches!(of.class, Class::IntegerPair(_))
+        || parts.has("pack")
+        || matches!(parts.mnemonic, "dp2a" | "dp4a")
+}
+
+/// Arithmetic on the parts of words.
+fn packed_value(parts: &Parts, of: Type, words: Words) -> Option<Expr> {
+    let first = parts.types[0];
+    if let (Class::IntegerPair(sign), [a, b]) = (of.class, &words[..]) {
+        let prims = [("add", Prim::Add), ("min", Prim::Min(sign)), ("max", Prim::Max(sign))];
+        let (_, prim) = prims.into_iter().find(|(name, _)| *name == parts.mnemonic && !parts.has("sat"))?;
+        let halves = arithmetic::parts(a, sign, 16).zip(arithmetic::parts(b, sign, 16));
+        return Some(arithmetic::joined(halves.map(|(a, b)| rectified(parts, Expr::binary(prim, a, b))), 16));
+    }
+    let words = [words.first()?.clone(), words.get(1)?.clone(), words.get(2).cloned().unwrap_or(Const(0))];
+    match parts.mnemonic {
+        "cvt" => (first.bits < 32).then(|| arithmetic::pack_saturated(words, first.sign(), first.bits)),
+        "dp2a" => Some(arithmetic::dot_product(words, [first.sign(), of.sign()], 16, parts.has("hi"))),
+        "dp4a" => Some(arithmetic::dot_product(words, [first.sign(), of.sign()], 8, false)),
+        _ => None,
+    }
+}
+
+fn rectified(parts: &Parts, word: Expr) -> Expr {
+    if parts.has("relu") { Expr::binary(Prim::Max(Sign::Signed), word, Const(0)) } else { word }
+}
+
+/// The nearest value of type `to` to one of 64 bits.
+fn saturated(mut words: Words, sign: Sign, to: Type) -> Words {
+    let most = u64::MAX >> (64 - to.bits) >> u32::from(to.sign() == Sign::Signed);
+    if sign == Sign::Signed {
+        let least = Wide::constant(if to.sign() == sign { !most } else { 0 }).words();
+        words = select_words(&less(&words, &least, sign), &least, &words);
+    }
+    let most = Wide::constant(if sign == Sign::Signed { most.min(i64::MAX as u64) } else { most }).words();
+    select_words(&less(&most, &words, sign), &most, &words)
+}
+
+fn relate(parts: &Parts, relation: &str, of: Type, a: &[Expr], b: &[Expr]) -> Option<Expr> {
+    match of.format() {
+        Some(format) => float::compare(parts, relation, format, a, b),
+        None => compare(relation, a, b, of.sign()),
+    }
 }
 
 fn compare(relation: &str, a: &[Expr], b: &[Expr], sign: Sign) -> Option<Expr> {
@@ -170,6 +226,11 @@ fn integer_value(parts: &Parts, of: Type, sources: &[Words]) -> Option<Words> {
     let on_words = |prim, a: &Words, b: &Words| {
         a.iter().zip(b).map(|(a, b)| Expr::binary(prim, a.clone(), b.clone())).collect()
     };
+    let quotient = |a: &Words, b: &Words| {
+        [Half::Low, Half::High]
+            .map(|half| Expr::fold(Prim::WideDiv(sign, half), [&a[..], b].concat()))
+            .to_vec()
+    };
     Some(match (parts.mnemonic, sources) {
         ("and", [a, b]) => on_words(Prim::And, a, b),
         ("or", [a, b]) => on_words(Prim::Or, a, b),
@@ -179,10 +240,18 @@ fn integer_value(parts: &Parts, of: Type, sources: &[Words]) -> Option<Words> {
         ("cnot", [a]) => vec![equal(a, &Wide::constant(0).words()), Const(0)],
         ("neg", [a]) => negated(a),
         ("abs", [a]) => select_words(&a.last()?.clone().less(sign, 0), &negated(a), a),
+        ("div", [a, b]) if of.bits == 64 => quotient(a, b),
+        ("rem", [a, b]) if of.bits == 64 => {
+            Wide::of(a.clone()).sub(Wide::of(quotient(a, b)).mul(Wide::of(b.clone()))).words()
+        }
         ("div", [a, b]) => on_words(Prim::Div(sign), a, b),
         ("rem", [a, b]) => on_words(Prim::Rem(sign), a, b),
-        ("min", [a, b]) if of.bits <= 32 => on_words(Prim::Min(sign), a, b),
-        ("max", [a, b]) if of.bits <= 32 => on_words(Prim::Max(sign), a, b),
+        ("min", [a, b]) if of.bits <= 32 => {
+            vec![rectified(parts, Expr::binary(Prim::Min(sign), a[0].clone(), b[0].clone()))]
+        }
+        ("max", [a, b]) if of.bits <= 32 => {
+            vec![rectified(parts, Expr::binary(Prim::Max(sign), a[0].clone(), b[0].clone()))]
+        }
         ("min", [a, b]) => select_words(&less(a, b, sign), a, b),
         ("max", [a, b]) => select_words(&less(a, b, sign), b, a),
         ("sad", [a, b, c]) => {
@@ -231,20 +300,9 @@ fn bit_field_value(parts: &Parts, of: Type, sources: &[Words]) -> Option<Words> 
     })
 }
 
-/// The selector of `prmt`. In a named mode, two bits choose one of four.
 fn permutation(parts: &Parts, selector: Expr) -> Expr {
-    let modes = [
-        ("f4e", 0x6543_5432_4321_3210),
-        ("b4e", 0x0123_7012_6701_5670),
-        ("rc8", 0x3333_2222_1111_0000),
-        ("ecl", 0x3333_3222_3211_3210),
-        ("ecr", 0x3210_2210_1110_0000),
-        ("rc16", 0x3232_1010_3232_1010),
-    ];
-    match parts.pick(&modes) {
-        Some(table) => Wide::constant(table).shr((selector & 3).shift_left(4), Sign::Unsigned).low,
-        None => selector,
-    }
+    let mode = parts.modifiers.iter().find_map(|word| permutation_mode(word));
+    mode.into_iter().fold(selector, |choice, mode| selector_in_mode(mode, choice))
 }
 
 fn count_bits(parts: &Parts, words: Words, of: Type) -> Expr {

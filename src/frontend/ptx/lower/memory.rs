@@ -8,8 +8,8 @@ use crate::frontend::ptx::operand::Operand;
 use crate::frontend::ptx::syntax::{Class, StateSpace, Type};
 use crate::ir::Expr::{self, Const};
 use crate::ir::{
-    Access, AtomicOp, Bank, Coherence, FunctionKind, Half, Op, Output, Reg, Scope, Sign, Space, Special,
-    Width,
+    Access, AtomicOp, Bank, Coherence, Format, FunctionKind, Half, Op, Output, Reg, Scope, Sign, Space,
+    Special, Width,
 };
 
 const SCOPES: [(&str, Scope); 5] = [
@@ -262,8 +262,8 @@ fn atomic_op(parts: &Parts, of: Type, count: u32) -> Option<AtomicOp> {
         ("cas", AtomicOp::CompareSwap),
     ])?;
     Some(match (of.class, op) {
-        (Class::Float, AtomicOp::Add) if count == 1 => AtomicOp::FloatAdd,
-        (Class::Float | Class::Packed, _) => AtomicOp::OtherFloat,
+        (Class::Float(Format::F32 | Format::F64), AtomicOp::Add) if count == 1 => AtomicOp::FloatAdd,
+        (Class::Float(_) | Class::Packed, _) => AtomicOp::OtherFloat,
         _ => op,
     })
 }

@@ -68,7 +68,7 @@ impl<'a> Lowering<'_, 'a> {
         };
         let wait = members.clone().map(|mask| Op::WarpSync { mask, collective: None });
         let exchange = match parts.source_type() {
-            Some(Type { class: Class::Float, .. }) if parts.mnemonic == "redux" => self.opaque(parts),
+            Some(Type { class: Class::Float(_), .. }) if parts.mnemonic == "redux" => self.opaque(parts),
             _ => Op::Collective { op: self.exchange(parts, result, sources)?, members },
         };
         Some(wait.into_iter().chain([exchange]).collect())

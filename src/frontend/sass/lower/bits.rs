@@ -2,6 +2,7 @@
 
 use super::add::{flag, set_flags};
 use super::line::{Line, Pair};
+use crate::frontend::arithmetic::{permutation_mode, saturated, selector_in_mode};
 use crate::frontend::sass::generation::Generation;
 use crate::frontend::sass::operand::{Kind, Operand};
 use crate::ir::{Expr, Flag, Output, Prim, Sign};
@@ -263,11 +264,8 @@ pub fn absolute(line: &mut Line) -> Option<()> {
 /// PRMT.
 pub fn permute(line: &mut Line) -> Option<()> {
     let (output, low, selector, high) = (line.output()?, line.word()?, line.word()?, line.word()?);
-    // These modes slide a window of four bytes forwards or backwards.
-    let selector = match line.pick(&[("F4E", 0x3210), ("B4E", 0x5670)]) {
-        Some(start) => ((selector & 3) * 0x1111 + start) & 0x7777,
-        None => selector,
-    };
+    let selector =
+        line.take(permutation_mode).into_iter().fold(selector, |choice, mode| selector_in_mode(mode, choice));
     let value = match (selector.constant(), high.constant()) {
         (Some(0x3210), _) => low,
         (Some(0x7610), Some(0)) => low & 0xffff,
@@ -288,7 +286,10 @@ pub fn convert_integer(line: &mut Line) -> Option<()> {
     if source.negated {
         value = Expr::ZERO - value;
     }
-    let value = value.field(to_sign, 0, to_bits.into());
+    let value = match line.has("SAT") {
+        true => saturated(value, sign, to_sign, to_bits.min(32).into()),
+        false => value.field(to_sign, 0, to_bits.into()),
+    };
     if destination.suffix == "CC" {
         set_flags(line, value.clone(), Expr::FALSE, false)?;
     }

@@ -3,6 +3,7 @@
 use super::add::{flag, set_flags};
 use super::float;
 use super::line::Line;
+use crate::frontend::arithmetic::{compare_floats, joined};
 use crate::frontend::sass::operand::Kind;
 use crate::ir::{Expr, Flag, Format, Prim, Reg, Relation, Sign};
 
@@ -65,12 +66,11 @@ fn integer_test(line: &mut Line) -> Option<(Expr, Expr)> {
 }
 
 fn float_test(line: &mut Line, format: Format) -> Option<(Expr, Expr)> {
-    line.ignore(&["FTZ"]);
     let relation = line.take(Relation::parse);
     let (a, b) = (float::argument(line, format)?, float::argument(line, format)?);
     // DSETP.MIN and MAX tell whether the first operand is the one to keep.
     let relation = relation.or_else(|| Relation::parse(line.pick(&[("MIN", "LE"), ("MAX", "GE")])?))?;
-    let test = Expr::fold(Prim::FloatCompare(format, relation), [a, b].concat());
+    let test = compare_floats(format, relation, line.has("FTZ"), [a, b].concat());
     Some((test, line.predicate().unwrap_or(Expr::TRUE)))
 }
 
@@ -130,6 +130,28 @@ pub fn set_register(line: &mut Line) -> Option<()> {
         set_flags(line, value.clone(), Expr::FALSE, false)?;
     }
     line.set(output, value)
+}
+
+/// HSETP2: a verdict for each half, or with `H_AND` one for both and its opposite.
+pub fn set_packed_predicates(line: &mut Line) -> Option<()> {
+    let outputs = [line.predicate_output()?, line.predicate_output()?];
+    let ((mut verdicts, other), combine) = (float::packed_test(line)?, combiner(line));
+    if line.has("H_AND") {
+        let both = verdicts.into_iter().reduce(Expr::both)?;
+        verdicts = [both.clone(), both.negated()];
+    }
+    outputs
+        .into_iter()
+        .zip(verdicts)
+        .try_for_each(|(output, verdict)| line.set(output, combine(verdict, other.clone())))
+}
+
+/// HSET2: all ones or 1.0 in each half.
+pub fn set_packed_register(line: &mut Line) -> Option<()> {
+    let (output, (verdicts, other), combine) = (line.output()?, float::packed_test(line)?, combiner(line));
+    let truth = if line.has("BF") { float::packed_format(line).encode(1.0) as u32 } else { 0xffff };
+    let half = |verdict| Expr::select(combine(verdict, other.clone()), truth.into(), Expr::ZERO);
+    line.set(output, joined(verdicts.into_iter().map(half), 16))
 }
 
 /// SEL.

@@ -2,9 +2,10 @@
 
 use super::bits::part;
 use super::line::Line;
+use crate::frontend::arithmetic::{self, Finish, compare_floats, joined};
 use crate::frontend::sass::generation::Generation;
 use crate::frontend::sass::operand::{Kind, Operand};
-use crate::ir::{Expr, Float, FloatOp, Format, Half, Prim, Relation, Rounding, Sign};
+use crate::ir::{Expr, Float, FloatOp, Format, Prim, Relation, Rounding, Sign};
 
 const FORMATS: [(&str, Format); 4] =
     [("F16", Format::F16), ("BF16", Format::BF16), ("F32", Format::F32), ("F64", Format::F64)];
@@ -57,19 +58,14 @@ fn apply(line: &Line, op: FloatOp, format: Format, arguments: Vec<Expr>) -> Vec<
         ("FLOOR", Down),
         ("CEIL", Up),
     ];
-    let rounding = line.pick(&ROUNDINGS).unwrap_or(Nearest);
-    let flush = line.has("FTZ") | line.has("FMZ");
-    let is_wide = if let FloatOp::ToInteger(_, bits) = op { bits == 64 } else { format == Format::F64 };
-    let halves = if is_wide { &[Half::Low, Half::High][..] } else { &[Half::Low] };
-    let word = |&half| {
-        let value = Expr::fold(Prim::Float(Float { op, format, rounding, flush, half }), arguments.clone());
-        if !is_wide && line.has("SAT") {
-            Expr::fold(Prim::Float(Float::new(FloatOp::Saturate, format)), [value])
-        } else {
-            value
-        }
-    };
-    halves.iter().map(word).collect()
+    let rounding = ROUNDINGS.iter().find(|(name, _)| line.has(name)).map_or(Nearest, |entry| entry.1);
+    let finish =
+        Finish { saturates: line.has("SAT"), rectifies: line.has("RELU"), keeps_nan: line.has("NAN") };
+    arithmetic::float(
+        Float { rounding, flush: line.has("FTZ"), ..Float::new(op, format) },
+        finish,
+        &arguments,
+    )
 }
 
 /// The operation that an opcode such as DFMA names, and its number of operands.
@@ -98,29 +94,27 @@ pub fn arithmetic(line: &mut Line) -> Option<()> {
     line.set_words(output, apply(line, op, format, arguments))
 }
 
-/// FMNMX and DMNMX.
-pub fn extreme(line: &mut Line) -> Option<()> {
-    let (format, output) = (format_of(line), line.output()?);
-    let arguments = [argument(line, format)?, argument(line, format)?].concat();
-    let least = line.predicate()?;
+/// The least of two floats if `least` holds, else the greatest.
+fn extreme_of(line: &Line, format: Format, arguments: Vec<Expr>, least: &Expr) -> Vec<Expr> {
     let [min, max] = [FloatOp::Min, FloatOp::Max].map(|op| apply(line, op, format, arguments.clone()));
-    let is_nan = if line.has("NAN") {
-        Expr::fold(Prim::FloatCompare(format, Relation::parse("NAN")?), arguments)
-    } else {
-        Expr::FALSE
-    };
-    let word = |(min, max)| {
-        Expr::select(is_nan.clone(), Expr::Const(0x7fff_ffff), Expr::select(least.clone(), min, max))
-    };
-    line.set_words(output, min.into_iter().zip(max).map(word))
+    min.into_iter().zip(max).map(|(min, max)| Expr::select(least.clone(), min, max)).collect()
+}
+
+/// FMNMX, FMNMX3 and DMNMX.
+pub fn extreme(line: &mut Line) -> Option<()> {
+    let (format, output, count) =
+        (format_of(line), line.output()?, if line.name.ends_with('3') { 3 } else { 2 });
+    let arguments = (0..count).map(|_| argument(line, format)).collect::<Option<Vec<_>>>()?;
+    let least = line.predicate()?;
+    let words = arguments.into_iter().reduce(|a, b| extreme_of(line, format, [a, b].concat(), &least))?;
+    line.set_words(output, words)
 }
 
 /// FSEL, and FCMP, which compares a third operand with zero.
 pub fn select(line: &mut Line) -> Option<()> {
-    line.ignore(&["FTZ"]);
-    let (output, a, b) = (line.output()?, single(line)?, single(line)?);
+    let (flush, output, a, b) = (line.has("FTZ"), line.output()?, single(line)?, single(line)?);
     let condition = match line.take(Relation::parse) {
-        Some(relation) => Expr::fold(Prim::FloatCompare(Format::F32, relation), [single(line)?, Expr::ZERO]),
+        Some(relation) => compare_floats(Format::F32, relation, flush, vec![single(line)?, Expr::ZERO]),
         None => line.predicate()?,
     };
     line.set(output, Expr::select(condition, a, b))
@@ -220,7 +214,7 @@ pub fn convert(line: &mut Line) -> Option<()> {
 pub fn pack(line: &mut Line) -> Option<()> {
     let format = line.pick(&FORMATS[..2]).unwrap_or(Format::F16);
     line.ignore(&["F32", "PACK_AB"]);
-    if line.modifiers.contains(&"RZ") || line.remaining() < 3 {
+    if line.remaining() < 3 {
         line.give_up();
     }
     let output = line.output()?;
@@ -251,7 +245,7 @@ fn halves(line: &mut Line, format: Format) -> Option<[Expr; 2]> {
     Some(starts.map(|start| word.clone().field(Sign::Unsigned, start, 16)))
 }
 
-fn packed_format(line: &Line) -> Format {
+pub fn packed_format(line: &Line) -> Format {
     if line.has("BF16_V2") { Format::BF16 } else { Format::F16 }
 }
 
@@ -270,13 +264,20 @@ pub fn packed_arithmetic(line: &mut Line) -> Option<()> {
     line.set(output, value)
 }
 
-/// HSETP2: a verdict for each half.
-pub fn packed_compare(line: &mut Line) -> Option<()> {
-    line.ignore(&["AND", "FTZ"]);
-    let (format, relation) = (packed_format(line), line.take(Relation::parse)?);
-    let outputs = [line.predicate_output()?, line.predicate_output()?];
-    let (a, b, other) = (halves(line, format)?, halves(line, format)?, line.predicate()?);
-    outputs.into_iter().zip(a.into_iter().zip(b)).try_for_each(|(output, (a, b))| {
-        line.set(output, Expr::fold(Prim::FloatCompare(format, relation), [a, b]).both(other.clone()))
-    })
+/// HMNMX2.
+pub fn packed_extreme(line: &mut Line) -> Option<()> {
+    let (format, output) = (packed_format(line), line.output()?);
+    let (a, b, least) = (halves(line, format)?, halves(line, format)?, line.predicate()?);
+    let value =
+        joined(a.into_iter().zip(b).flat_map(|(a, b)| extreme_of(line, format, vec![a, b], &least)), 16);
+    line.set(output, value)
+}
+
+/// The verdicts of HSETP2 or HSET2 on the low and the high halves, and the predicate to combine them with.
+pub fn packed_test(line: &mut Line) -> Option<([Expr; 2], Expr)> {
+    let (format, relation, flush) = (packed_format(line), line.take(Relation::parse)?, line.has("FTZ"));
+    let (a, b) = (halves(line, format)?, halves(line, format)?);
+    let verdict =
+        |half: usize| compare_floats(format, relation, flush, vec![a[half].clone(), b[half].clone()]);
+    Some(([0, 1].map(verdict), line.predicate()?))
 }

@@ -157,10 +157,8 @@ impl<'a> Line<'a> {
         Some(match operand.kind {
             Kind::Register(reg) => register(following(reg, step)),
             Kind::Integer(value) if step > 0 => Expr::Const((value >> 32) as u32),
-            // Early disassemblers print a negative 20-bit immediate without its sign.
-            Kind::Integer(value @ 0x80000..0x100000)
-                if self.before(Generation::Maxwell) && !self.name.ends_with("32I") =>
-            {
+            // A negative 20-bit immediate is printed without its sign: always before Maxwell, and then in IADD3.
+            Kind::Integer(value @ 0x80000..0x100000) if self.has_short_immediate() => {
                 Expr::Const(value as u32 | 0xfff0_0000)
             }
             Kind::Integer(value) => Expr::Const(value as u32),
@@ -171,6 +169,11 @@ impl<'a> Line<'a> {
             Kind::Symbol(name, half) => self.symbol(name, if step > 0 { Half::High } else { half })?,
             Kind::Predicate(_) | Kind::Memory(_) | Kind::Name(_) => return None,
         })
+    }
+
+    fn has_short_immediate(&self) -> bool {
+        self.before(Generation::Maxwell) && !self.name.ends_with("32I")
+            || self.before(Generation::Volta) && self.name == "IADD3"
     }
 
     /// The value of `R2+0x10`.

@@ -53,14 +53,16 @@ const TABLE: &[(&str, Rule)] = &[
     // Predicates
     ("ISETP UISETP FSETP UFSETP DSETP PSETP UPSETP CSETP", Compute(compare::set_predicate)),
     ("ISET FSET UFSET DSET PSET CSET", Compute(compare::set_register)),
+    ("HSETP2", Compute(compare::set_packed_predicates)),
+    ("HSET2", Compute(compare::set_packed_register)),
     ("PLOP3 UPLOP3", Compute(bits::predicate_logic)),
     ("SEL USEL", Compute(compare::select)),
     ("ICMP", Compute(compare::select_by_sign)),
     // Floats
     ("FADD FADD32I UFADD FMUL FMUL32I UFMUL FFMA FFMA32I UFFMA DADD DMUL DFMA", Compute(float::arithmetic)),
     ("HADD2 HADD2_32I HMUL2 HMUL2_32I HFMA2 HFMA2_32I", Compute(float::packed_arithmetic)),
-    ("HSETP2", Compute(float::packed_compare)),
-    ("FMNMX UFMNMX DMNMX", Compute(float::extreme)),
+    ("HMNMX2", Compute(float::packed_extreme)),
+    ("FMNMX FMNMX3 UFMNMX DMNMX", Compute(float::extreme)),
     ("FSEL UFSEL FCMP", Compute(float::select)),
     ("FCHK", Compute(float::check_division)),
     ("RRO", Compute(float::reduce_range)),
@@ -117,7 +119,7 @@ const TABLE: &[(&str, Rule)] = &[
     ("ACQBULK PREEXIT WARPGROUP WARPGROUPSET USETSHMSZ UTMACMDFLUSH UTMACCTL UTMAPF UBLKPF", Nothing),
     // Not modelled
     (
-        "IDP IDP4A ISAD IMADSP I2IP UI2IP F2IP UF2IP FMNMX3 FSWZ FSWZADD HSET2 HMNMX2 VHMNMX MOVM",
+        "IDP IDP4A ISAD IMADSP I2IP UI2IP F2IP UF2IP FSWZ FSWZADD VHMNMX MOVM",
         Effect(|line| opaque::writes(line, &[1])),
     ),
     (
