@@ -65,9 +65,18 @@ fn every_fixture_meets_its_expectations() {
     assert!(failures.is_empty(), "{} unmet:\n{}", failures.len(), failures.join("\n"));
 }
 
+/// Without those that have only a card's labels, which `labels` holds.
 pub fn files(folder: &Path) -> Vec<String> {
+    let has_only_labels = |source: String| source.contains("// measured: ") && !source.contains("// expect");
+    every_file(folder)
+        .into_iter()
+        .filter(|file| !has_only_labels(fs::read_to_string(file).unwrap()))
+        .collect()
+}
+
+pub fn every_file(folder: &Path) -> Vec<String> {
     let visit = |path: &Path| match path.extension().and_then(|extension| extension.to_str()) {
-        _ if path.is_dir() => files(path),
+        _ if path.is_dir() => every_file(path),
         Some("cu" | "sass" | "ptx") => vec![path.to_str().unwrap().to_owned()],
         _ => Vec::new(),
     };
