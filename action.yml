@@ -25,5 +25,17 @@ runs:
         OUTPUT: ${{ inputs.output }}
       run: |
         read -r -d '' -a arguments <<< "$ARGUMENTS" || true
+        # On a push to the branch that --changed-since names, nothing differs from it: check everything.
+        for i in "${!arguments[@]}"; do
+          case "${arguments[i]-}" in
+            --changed-since) last=$((i + 1)) ;;
+            --changed-since=*) last=$i ;;
+            *) continue ;;
+          esac
+          revision="${arguments[last]-}"
+          if git merge-base --is-ancestor --end-of-options HEAD "${revision#--changed-since=}" 2> /dev/null; then
+            unset "arguments[$i]" "arguments[$last]"
+          fi
+        done
         if [ -n "$OUTPUT" ]; then exec > "$OUTPUT"; fi
         "$RUNNER_TEMP/warplock/bin/warplock" check --install-toolkit --format "$FORMAT" "${arguments[@]}"

@@ -1,123 +1,161 @@
-//! Findings that a project has decided to live with, known by what does not move: no line number,
-//! address or target.
+//! Findings that a project has decided to live with.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{InputReport, Reported};
-use crate::input::{paths, template_name, text};
-use crate::ir::SourceLine;
+use super::identity::Key;
+use super::{InputReport, InputStatus, Reported};
+use crate::frontend::line_table::unescape;
+use crate::input::{self, paths, text};
 use crate::rules::Severity;
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 1;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Identity {
-    /// From the project's root: the source file, or else the input.
-    pub file: String,
-    /// A name, so that a baseline outlives a rule.
-    pub rule: String,
-    /// Without parameters or template arguments.
-    pub kernel: String,
-    /// The line of the finding and the calls that lead to it, without spaces and comments.
-    pub code: Vec<String>,
-    /// Tells apart findings that agree in all else.
-    pub occurrence: u32,
-}
-
-impl Identity {
-    pub fn fingerprint(&self) -> String {
-        blake3::hash(&serde_json::to_vec(self).expect("plain data")).to_hex()[..32].to_owned()
-    }
-}
-
-/// Gives each finding its identity.
-pub fn identify(inputs: &mut [InputReport], root: &Path) {
-    let mut texts = BTreeMap::new();
-    let mut code_at = |place: &SourceLine| {
-        let lines: &mut Vec<_> = texts.entry(place.file.clone()).or_insert_with(|| {
-            text::read((*place.file).as_ref()).unwrap_or_default().lines().map(str::to_owned).collect()
-        });
-        lines.get((place.line as usize).saturating_sub(1)).map(|line| bare_code(line)).unwrap_or_default()
-    };
-    for input in inputs {
-        let mut counts = BTreeMap::new();
-        for found in &mut input.findings {
-            let source = if found.is_in_assembly { &[] } else { &found.primary().source[..] };
-            let file = source.first().map_or(&*input.unit.path, |place| (*place.file).as_ref());
-            let identity = Identity {
-                file: paths::from_root(file, root),
-                rule: found.finding.rule.to_string(),
-                kernel: template_name(&found.finding.kernel),
-                code: source.iter().map(&mut code_at).collect(),
-                occurrence: 0,
-            };
-            let count =
-                counts.entry((identity.clone(), found.finding.kernel.clone(), found.target)).or_insert(0);
-            *count += 1;
-            found.identity = Identity { occurrence: *count, ..identity };
-        }
-    }
-}
-
-fn bare_code(line: &str) -> String {
-    let mut pieces = line.split("//").next().unwrap_or_default().split("/*");
-    let before = pieces.next();
-    let after = pieces.filter_map(|piece| piece.split_once("*/")).map(|(_, code)| code);
-    before.into_iter().chain(after).flat_map(str::split_whitespace).collect()
+/// The file as it is written.
+#[derive(Serialize, Deserialize)]
+struct Document {
+    version: u64,
+    findings: Vec<Entry>,
 }
 
 #[derive(Serialize, Deserialize)]
+struct Entry {
+    #[serde(flatten)]
+    key: Key,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    inputs: BTreeSet<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the baseline {}: {cause}", path.display())]
+pub struct BaselineError {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("it has format version {0}, and this warplock reads version {VERSION}")]
+    Version(u64),
+}
+
 pub struct Baseline {
-    version: u32,
-    findings: BTreeSet<Identity>,
+    /// What its paths start from.
+    root: PathBuf,
+    /// Each with the inputs that showed it, if those are stated.
+    entries: BTreeMap<Key, BTreeSet<String>>,
+}
+
+impl Document {
+    fn read(path: &Path) -> Result<Document, Cause> {
+        let json = text::read(path)?;
+        let version = serde_json::from_str::<serde_json::Value>(&json)?["version"].as_u64();
+        match version.filter(|&version| version != VERSION) {
+            Some(other) => Err(Cause::Version(other)),
+            None => Ok(serde_json::from_str(&json)?),
+        }
+    }
 }
 
 impl Baseline {
-    /// Notes are left out: one that becomes an error is news.
-    pub fn of(inputs: &[InputReport]) -> Baseline {
-        let findings = inputs
-            .iter()
-            .flat_map(|input| &input.findings)
-            .filter(|found| found.finding.severity > Severity::Note);
-        Baseline { version: VERSION, findings: findings.map(|found| found.identity.clone()).collect() }
+    pub fn empty(root: &Path) -> Baseline {
+        Baseline { root: root.to_owned(), entries: BTreeMap::new() }
     }
 
-    pub fn read(path: &Path) -> Result<Baseline, String> {
-        let fail =
-            |cause: &dyn std::fmt::Display| format!("cannot read the baseline {}: {cause}", path.display());
-        let json = text::read(path).map_err(|cause| fail(&cause))?;
-        let document: serde_json::Value = serde_json::from_str(&json).map_err(|cause| fail(&cause))?;
-        if let Some(version) = document["version"].as_u64().filter(|&version| version != u64::from(VERSION)) {
-            return Err(fail(&format!(
-                "it has format version {version}, and this warplock reads version {VERSION}"
-            )));
+    pub fn is_at(path: &Path) -> bool {
+        Document::read(path).is_ok()
+    }
+
+    pub fn read(path: &Path, root: &Path) -> Result<Baseline, BaselineError> {
+        let document =
+            Document::read(path).map_err(|cause| BaselineError { path: path.to_owned(), cause })?;
+        let mut baseline = Baseline::empty(root);
+        for Entry { mut key, inputs } in document.findings {
+            // A name may be spelt as a compiler prints it, with octal escapes.
+            if key.file.contains('\\') && !root.join(&key.file).exists() {
+                key.file = paths::from_root(&root.join(unescape(&key.file)), root);
+            }
+            baseline.entries.entry(key).or_default().extend(inputs);
         }
-        serde_json::from_value(document).map_err(|cause| fail(&cause))
+        Ok(baseline)
     }
 
-    /// Replaces the file in one step, so that it is never half written.
-    pub fn write(&self, path: &Path) -> std::io::Result<()> {
-        let path = paths::resolve(path);
-        let mut builder = tempfile::Builder::new();
-        // As for any new file, the umask decides who may read it.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut file = builder.tempfile_in(path.parent().unwrap_or(&path))?;
-        writeln!(file, "{}", serde_json::to_string_pretty(self)?)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
+    pub fn to_json(&self) -> String {
+        let entry = |(key, inputs): (&Key, &BTreeSet<_>)| Entry { key: key.clone(), inputs: inputs.clone() };
+        let document = Document { version: VERSION, findings: self.entries.iter().map(entry).collect() };
+        serde_json::to_string_pretty(&document).expect("plain data") + "\n"
     }
 
     pub fn size(&self) -> usize {
-        self.findings.len()
+        self.entries.len()
+    }
+
+    /// Replaces what it holds for `inputs` by their findings. Nothing is dropped for an input that was not
+    /// checked, or only in part, unless this was a check of the whole project and the file is gone.
+    pub fn update(&mut self, inputs: &[InputReport], is_whole_project: bool) {
+        let name = |path: &Path| paths::from_root(path, &self.root);
+        let is_complete = |input: &InputReport| {
+            input.status == InputStatus::Analyzed
+                && !(input::is_header(&input.unit.path) && input.checked.is_empty())
+        };
+        let names = |complete: bool| -> BTreeSet<String> {
+            inputs.iter().filter(|it| is_complete(it) == complete).map(|it| name(&it.unit.path)).collect()
+        };
+        let checked = &names(true) - &names(false);
+        let is_settled =
+            |file: &String| checked.contains(file) || is_whole_project && !self.root.join(file).exists();
+        // Where an entry in a header names no input, any source that includes it may be the one.
+        let has_every_use = is_whole_project && inputs.iter().all(|it| it.status == InputStatus::Analyzed);
+        let headers = inputs.iter().filter(|_| has_every_use).flat_map(|input| &input.dependencies);
+        let headers: BTreeSet<_> = headers.map(|path| name(path)).collect();
+        self.entries.retain(|key, shown_by| {
+            if shown_by.is_empty() {
+                return !is_settled(&key.file) && !headers.contains(&key.file);
+            }
+            shown_by.retain(|input| !is_settled(input));
+            !shown_by.is_empty()
+        });
+        for input in inputs {
+            // Notes are left out: one that becomes an error is news.
+            for found in input.findings.iter().filter(|found| found.finding.severity > Severity::Note) {
+                self.entries.entry(found.identity.key.clone()).or_default().insert(name(&input.unit.path));
+            }
+        }
     }
 
     pub fn holds(&self, found: &Reported) -> bool {
-        self.findings.contains(&found.identity)
+        let key = &found.identity.key;
+        let in_file = |file: String| {
+            let first = Key { file, rule: key.rule.clone(), kernel: key.kernel.clone(), ..Key::default() };
+            self.entries.range(first.clone()..).map(|(entry, _)| entry).take_while(move |entry| {
+                (&entry.file, &entry.rule, &entry.kernel, &entry.parameters)
+                    == (&first.file, &first.rule, &first.kernel, &None)
+            })
+        };
+        let callers = found.source_lines().iter().skip(1);
+        let callers = callers.map(|place| paths::from_root((*place.file).as_ref(), &self.root));
+        self.entries.contains_key(key)
+            || [key.file.clone()].into_iter().chain(callers).flat_map(in_file).any(|it| outlines(it, found))
     }
+}
+
+/// Whether an entry without parameters is about `found`. Such an entry stands for every overload, and
+/// may leave out inner calls, or leave the text of a line blank.
+fn outlines(entry: &Key, found: &Reported) -> bool {
+    let fits = |stated: &String, line: &String| stated.is_empty() || stated == line;
+    let (mut stated, mut lines) = (entry.code.iter().rev(), found.identity.key.code.iter().rev());
+    let has_same_caller = match (stated.next(), lines.next()) {
+        (Some(stated), Some(line)) => fits(stated, line),
+        (stated, line) => stated == line,
+    };
+    entry.occurrence == found.identity.ordinal
+        && has_same_caller
+        && stated.all(|stated| lines.any(|line| fits(stated, line)))
 }

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{InputReport, Reported};
+use super::{InputReport, KernelNames, Reported};
 use crate::input::{demangle, template_name};
 use crate::ir::{SourceLine, Target};
-use crate::rules::{Effect, Finding, Role, Rule, Severity};
+use crate::rules::{Effect, Finding, Label, Role, Rule, Severity};
 
 /// The findings that are one fault, gravest first.
 pub struct Fault<'a> {
@@ -82,6 +82,15 @@ impl<'a> Fault<'a> {
 
     pub fn kernels(&self) -> BTreeSet<String> {
         self.sightings.iter().map(|(_, found)| demangle(&found.finding.kernel)).collect()
+    }
+
+    pub fn short_kernels(&self, names: &KernelNames) -> BTreeSet<String> {
+        let symbols: BTreeSet<_> = self.sightings.iter().map(|(_, found)| &found.finding.kernel).collect();
+        symbols.into_iter().map(|symbol| names.short(symbol)).collect()
+    }
+
+    pub fn labels(&self) -> Vec<Label> {
+        self.lead().finding.labels.clone()
     }
 
     /// Each target that shows it, with the gravest finding there.

@@ -14,9 +14,17 @@ struct Suppression {
     line: u32,
     /// The line of code that it is about.
     covers: u32,
-    /// Or what is wrong with the comment.
-    rule: Result<Rule, String>,
+    rule: Result<Rule, Mistake>,
     is_used: bool,
+}
+
+/// What is wrong with a comment.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Mistake {
+    #[error("write it as `warplock: ignore[rule] reason`")]
+    NoList,
+    #[error("{}", suggest::improve(.0))]
+    UnknownRule(String),
 }
 
 /// How much of the code that a comment could be about was checked.
@@ -95,16 +103,16 @@ fn parse(source: &str) -> Vec<Suppression> {
 }
 
 /// The rules in the line's suppression, if it has one.
-fn rules_named(line: &str) -> Option<Vec<Result<Rule, String>>> {
+fn rules_named(line: &str) -> Option<Vec<Result<Rule, Mistake>>> {
     let (before, after) = line.split_once("warplock:")?;
     let list =
         after.trim_start().strip_prefix("ignore").filter(|_| before.trim_end().ends_with(['/', '*']))?;
     let Some((names, _reason)) = list.trim_start().strip_prefix('[').and_then(|list| list.split_once(']'))
     else {
-        return Some(vec![Err("write it as `warplock: ignore[rule] reason`".to_owned())]);
+        return Some(vec![Err(Mistake::NoList)]);
     };
     let rule = |name: &str| {
-        serde_json::from_value(name.trim().into()).map_err(|error| suggest::improve(&error.to_string()))
+        serde_json::from_value(name.trim().into()).map_err(|error| Mistake::UnknownRule(error.to_string()))
     };
     Some(names.split(',').map(rule).collect())
 }

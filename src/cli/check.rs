@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 
 use super::config::Configs;
+use super::output::{self, Output};
 use super::select::{Project, Selection, Shard};
 use super::{Outcome, Status, ToolkitOptions, confirm, git, print, progress, tell};
 use crate::check::suppress::{self, Coverage};
-use crate::check::{self, Baseline, Checker, InputReport, InputStatus, Memo};
+use crate::check::{self, Baseline, Checker, InputReport, InputStatus, Memo, library};
 use crate::input::{Extent, KernelFilter, paths};
 use crate::ir::Target;
 use crate::report::{self, Format, Style, counted};
@@ -44,7 +45,7 @@ pub struct Arguments {
     /// Report only findings that are not in this baseline
     #[arg(long, value_name = "FILE", help_heading = "Project")]
     baseline: Option<PathBuf>,
-    /// Accept the present findings, by writing them to a baseline
+    /// Accept the present findings, by writing them to a baseline; what it holds for other files stays
     #[arg(long, value_name = "FILE", help_heading = "Project", conflicts_with_all = ["baseline", "changed_since", "shard", "kernel"])]
     write_baseline: Option<PathBuf>,
     /// Check only what the changes since this git revision can affect
@@ -95,8 +96,11 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let baseline = arguments.baseline.clone().or(project.configs.of(anchor)?.baseline.clone());
     let baseline = baseline
         .filter(|_| arguments.write_baseline.is_none())
-        .map(|path| Baseline::read(&path))
+        .map(|path| Baseline::read(&path, &root))
         .transpose()?;
+    let claim =
+        |path| Output::claim(path, output::Kind::Baseline, arguments.paths.iter().map(PathBuf::as_path));
+    let new_baseline = arguments.write_baseline.as_deref().map(claim).transpose()?;
     let toolkit =
         toolkit.find_or(project.database.as_ref().and_then(|database| database.compiler.as_deref()))?;
 
@@ -115,8 +119,12 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
         checker.check(selection.units).into_iter().chain(selection.refused).collect::<Vec<_>>()
     };
     inputs.iter().for_each(tell_messages);
-    set_aside_accepted(&mut inputs, arguments, &mut project, &root, baseline)?;
+    set_aside_accepted(&mut inputs, arguments, &mut project, &root, baseline, new_baseline)?;
     let confirmed = arguments.confirmation.apply(&mut inputs, toolkit.as_ref());
+    for input in &mut inputs {
+        let config = project.configs.of(&input.unit.path)?;
+        library::lead_with_own_lines(input, |file| config.excludes(file));
+    }
     print(&report::render(&inputs, arguments.format, style(arguments, &root)))?;
     Ok(status(&inputs, arguments)?.max(confirmed))
 }
@@ -161,6 +169,7 @@ fn set_aside_accepted(
     project: &mut Project,
     root: &Path,
     mut baseline: Option<Baseline>,
+    new_baseline: Option<Output>,
 ) -> Outcome<()> {
     check::identify(inputs, root);
     for remark in suppress::apply(inputs, coverage(arguments, root)) {
@@ -169,8 +178,8 @@ fn set_aside_accepted(
     for input in inputs.iter_mut() {
         project.configs.of(&input.unit.path)?.adjust(input);
     }
-    if let Some(path) = &arguments.write_baseline {
-        baseline = write_baseline(inputs, path)?;
+    if let Some(output) = new_baseline {
+        baseline = write_baseline(inputs, &output, root, coverage(arguments, root))?;
     }
     if let Some(baseline) = baseline {
         inputs.iter_mut().for_each(|input| input.accept(|found| baseline.holds(found)));
@@ -191,14 +200,22 @@ fn coverage(arguments: &Arguments, root: &Path) -> Coverage {
     }
 }
 
-/// Leaves the file alone if an input failed, since the findings that it holds for that one would be lost.
-fn write_baseline(inputs: &[InputReport], path: &Path) -> Outcome<Option<Baseline>> {
+/// Leaves the file alone if an input failed, so that a broken build accepts nothing.
+fn write_baseline(
+    inputs: &[InputReport],
+    output: &Output,
+    root: &Path,
+    coverage: Coverage,
+) -> Outcome<Option<Baseline>> {
+    let path = output.path();
     if inputs.iter().any(|input| input.status == InputStatus::Failed) {
         tell(&format!("error: {} was not written, since not every input could be checked", path.display()));
         return Ok(None);
     }
-    let baseline = Baseline::of(inputs);
-    baseline.write(path).map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
+    let mut baseline = if output.is_taken() { Baseline::read(path, root)? } else { Baseline::empty(root) };
+    // A baseline outside the root may have been written from another one.
+    baseline.update(inputs, coverage == Coverage::WholeProject && paths::resolve(path).starts_with(root));
+    output.write(baseline.to_json().as_bytes())?;
     tell(&format!("Wrote {} to {}", counted(baseline.size(), "finding"), path.display()));
     Ok(Some(baseline))
 }
@@ -217,6 +234,7 @@ fn style<'a>(arguments: &Arguments, root: &'a Path) -> Style<'a> {
         width: super::width(),
         shown_from: if shows_notes { Severity::Note } else { Severity::Warning },
         root,
+        shard: arguments.shard.map(|shard| (shard.index, shard.count)),
     }
 }
 

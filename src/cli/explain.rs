@@ -1,6 +1,5 @@
 //! `warplock explain`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -8,13 +7,14 @@ use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
 use super::config::Configs;
+use super::output::{self, Output};
 use super::select::Project;
 use super::{Outcome, Status, ToolkitOptions, print, progress, tell};
 use crate::analysis::Flow;
 use crate::cfg::Program;
-use crate::check::{Checker, InputStatus, Memo, Unit};
+use crate::check::{Checker, InputStatus, KernelNames, Memo, Unit};
 use crate::explain::{Account, Explainer, Graph, topics};
-use crate::input::{Builder, Extent, Input, KernelFilter, demangle, paths};
+use crate::input::{Builder, Extent, Input, KernelFilter, demangle};
 use crate::ir::{FunctionKind, Target};
 use crate::launch::{LaunchOptions, Shape, StatedLaunch};
 use crate::report::explain::{dot, html, terminal};
@@ -71,10 +71,13 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
         }
         return print(&rule.page()).map(|()| Status::Clean);
     }
+    let claim = |page| Output::claim(page, output::Kind::Page, [path.as_path()]);
+    let page = arguments.html.as_deref().map(claim).transpose()?;
     let (unit, toolkit) = arguments.unit(path, toolkit)?;
     let kernels = &KernelFilter(arguments.kernel.clone());
     let builder = Builder { toolkit: toolkit.as_ref(), flags: &unit.flags, kernels };
-    let outcome = if arguments.dot { print_graphs(builder, path) } else { arguments.explain(builder, &unit) };
+    let outcome =
+        if arguments.dot { print_graphs(builder, path) } else { arguments.explain(builder, &unit, page) };
     outcome.map_err(|error| format!("{}: {error}", unit.name()).into())
 }
 
@@ -89,7 +92,7 @@ fn rule_named(subject: &Path) -> Outcome<Option<Rule>> {
 }
 
 impl Arguments {
-    fn explain(&self, builder: Builder, unit: &Unit) -> Outcome {
+    fn explain(&self, builder: Builder, unit: &Unit, page: Option<Output>) -> Outcome {
         if self.arch.len() > 2 {
             return Err("name one target, or two to compare".into());
         }
@@ -106,11 +109,12 @@ impl Arguments {
             if report.status == InputStatus::Analyzed { Status::Clean } else { Status::Incomplete };
         let (explainer, topics) =
             (Explainer::new(input, &report, toolkit, self.branch_order), topics(&report, &self.arch));
+        let names = KernelNames::among(std::slice::from_ref(&report));
         let (mut accounts, mut rest) = (Vec::new(), topics.iter());
         // Functions that cannot be run do not count, within reason.
         for topic in rest.by_ref().take(3 * MAX_KERNELS) {
-            let name = demangle(&topic.kernel);
-            match explainer.account(topic) {
+            let name = names.short(&topic.kernel);
+            match explainer.account(topic, &name) {
                 Ok(account) => accounts.push(account),
                 Err(_) if explainer.is_device_function(topic) => {
                     tell(&format!(
@@ -134,25 +138,12 @@ impl Arguments {
             }
             .into());
         }
-        self.show(&unit.name(), &accounts)?;
+        show(&unit.name(), &accounts, page)?;
         if rest.len() > 0 {
             let names = listed(rest.map(|topic| demangle(&topic.kernel)), 8);
             tell(&format!("note: name a kernel with --kernel to have it explained too: {names}"));
         }
         Ok(status)
-    }
-
-    fn show(&self, input: &str, accounts: &[Account]) -> Outcome<()> {
-        let Some(file) = &self.html else {
-            return print(&terminal::render(accounts, super::has_colour(), super::width()));
-        };
-        if self.subject.as_deref().map(paths::resolve) == Some(paths::resolve(file)) {
-            return Err("--html names the input itself, which it would overwrite".into());
-        }
-        let written = fs::write(file, html::render(input, accounts));
-        written.map_err(|error| format!("cannot write {}: {error}", file.display()))?;
-        tell(&format!("Wrote {}; open it in a browser.", file.display()));
-        Ok(())
     }
 
     /// The file with the flags that its project builds it with.
@@ -180,6 +171,15 @@ impl Arguments {
         }
         Ok((unit, toolkit.find_or(project.database.as_ref().and_then(|it| it.compiler.as_deref()))?))
     }
+}
+
+fn show(input: &str, accounts: &[Account], page: Option<Output>) -> Outcome<()> {
+    let Some(page) = page else {
+        return print(&terminal::render(accounts, super::has_colour(), super::width()));
+    };
+    page.write(html::render(input, accounts).as_bytes())?;
+    tell(&format!("Wrote {}; open it in a browser.", page.path().display()));
+    Ok(())
 }
 
 fn print_graphs(builder: Builder, path: &Path) -> Outcome {

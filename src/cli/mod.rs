@@ -5,6 +5,7 @@ mod config;
 mod confirm;
 mod explain;
 mod git;
+mod output;
 mod progress;
 mod run;
 mod select;
@@ -52,10 +53,12 @@ enum Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Status {
     Clean = 0,
-    /// Findings, or a run that did not finish.
+    /// Findings, or a run that hung or faulted.
     Findings = 1,
     /// The tool could not do all of its job.
     Incomplete = 2,
+    /// A simulated run showed neither an end nor a hang.
+    Inconclusive = 3,
 }
 
 /// An error is printed and ends the command as [`Status::Incomplete`].

@@ -32,8 +32,8 @@ pub struct Selection {
 /// `I/N`, counted from 1.
 #[derive(Clone, Copy)]
 pub struct Shard {
-    index: usize,
-    count: usize,
+    pub index: usize,
+    pub count: usize,
 }
 
 impl FromStr for Shard {

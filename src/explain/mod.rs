@@ -25,7 +25,7 @@ use crate::analysis::{Flow, Kernel};
 use crate::cfg::Program;
 use crate::check::{InputReport, InputStatus, Reported};
 use crate::confirm::{Builds, Confirmer, Example, Subject, SubjectError};
-use crate::input::{Builder, Input, KernelFilter, demangle};
+use crate::input::{Builder, Input, KernelFilter};
 use crate::ir::Target;
 use crate::rules::{Effect, Finding, Label, Role, Rule, Severity};
 use crate::sim::{BranchOrder, Run};
@@ -59,7 +59,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// Both sides run the launch that was found for the graver one.
-    pub fn account(&self, Topic { kernel, targets }: &Topic) -> Result<Account, String> {
+    pub fn account(&self, Topic { kernel, targets }: &Topic, name: &str) -> Result<Account, String> {
         let mut order: Vec<usize> = (0..targets.len()).collect();
         order.sort_by_key(|&side| std::cmp::Reverse(choose::gravity(self.report, kernel, targets[side])));
         let (mut sides, mut example) = (Vec::new(), None);
@@ -75,7 +75,7 @@ impl<'a> Explainer<'a> {
             _ => None,
         };
         Ok(Account {
-            kernel: demangle(kernel),
+            kernel: name.to_owned(),
             sides: sides.into_iter().map(|(_, (side, _))| side).collect(),
             comparison,
         })

@@ -39,24 +39,34 @@ pub fn users_own(files: &BTreeSet<PathBuf>) -> impl Iterator<Item = PathBuf> {
     files.iter().filter(|path| !is_system_header(path)).map(|path| resolve(path))
 }
 
-/// Whether a header is the toolkit's or the host compiler's. The binary that names it may have been
-/// built on another machine, so the usual layouts count even where the file is missing.
+/// Whether a header is the toolkit's or the host compiler's: it lies in a folder with headers that only
+/// those have. A binary may have been built on another machine, so for a missing file the usual layouts count.
 pub fn is_system_header(path: &Path) -> bool {
+    const LANDMARKS: [[&str; 2]; 4] = [
+        ["cuda_runtime.h", "device_atomic_functions.h"],
+        ["stdio.h", "features.h"],
+        ["stdarg.h", "stddef.h"],
+        ["vcruntime.h", "cstddef"],
+    ];
     const LAYOUTS: &[&str] = &[
+        "/usr/include/",
+        "/usr/local/cuda",
         "/bin/../include/",
         "/bin/..//include/",
-        "-linux/include/",
-        "/include/c++/",
         "/lib/gcc/",
         "/NVIDIA GPU Computing Toolkit/",
         "/Microsoft Visual Studio/",
     ];
     let name = path.to_string_lossy().replace('\\', "/");
-    let is_toolkit_include =
-        |folder: &Path| folder.ends_with("include") && folder.join("cuda_runtime.h").is_file();
-    ["/usr/include/", "/usr/local/cuda"].iter().any(|prefix| name.starts_with(prefix))
-        || LAYOUTS.iter().any(|layout| name.contains(layout))
-        || path.ancestors().any(is_toolkit_include)
+    let is_system_folder = |folder: &Path| {
+        folder.ends_with("include")
+            && LANDMARKS.iter().any(|all| all.iter().all(|it| folder.join(it).is_file()))
+    };
+    let has_layout = || {
+        LAYOUTS.iter().any(|layout| name.contains(layout))
+            || name.contains("/targets/") && name.contains("-linux/include/")
+    };
+    name.contains("/include/c++/") || path.ancestors().any(is_system_folder) || has_layout() && !path.exists()
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! `--format concise`: a line for each fault, as compilers write them.
 
 use super::{Style, headline, name_of, printable, summary};
-use crate::check::{InputReport, faults};
+use crate::check::{InputReport, KernelNames, faults};
 
 pub fn render(inputs: &[InputReport], style: Style) -> String {
-    let faults = faults(inputs);
+    let (faults, names) = (faults(inputs), KernelNames::among(inputs));
     let mut text = String::new();
     for fault in faults.iter().filter(|fault| style.shows(fault)) {
         let place = fault
@@ -15,7 +15,7 @@ pub fn render(inputs: &[InputReport], style: Style) -> String {
             "{place}: {}[{}]: {}",
             name_of(fault.severity()),
             fault.lead().finding.rule,
-            headline(fault)
+            headline(fault, &names)
         );
         text += &(printable(&line).replace('\n', " ") + "\n");
     }

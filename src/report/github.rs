@@ -1,12 +1,12 @@
 //! `--format github`: workflow commands, which GitHub Actions shows as annotations.
 
 use super::{Style, advice, headline, printable, summary};
-use crate::check::{InputReport, faults};
+use crate::check::{InputReport, KernelNames, faults};
 use crate::input::paths;
 use crate::rules::Severity;
 
 pub fn render(inputs: &[InputReport], style: Style) -> String {
-    let faults = faults(inputs);
+    let (faults, names) = (faults(inputs), KernelNames::among(inputs));
     let mut text = String::new();
     for fault in faults.iter().filter(|fault| style.shows(fault)) {
         let level = match fault.severity() {
@@ -15,7 +15,9 @@ pub fn render(inputs: &[InputReport], style: Style) -> String {
             Severity::Note => "notice",
         };
         let (finding, (file, line)) = (&fault.lead().finding, style.place_of(fault));
-        let body = format!("{}\n\n{}", headline(fault), advice(fault.input(), finding));
+        // GitHub annotates ten of a level. The others are only in the log, which shows no properties.
+        let body =
+            format!("{file}:{line}: {}\n\n{}", headline(fault, &names), advice(fault.input(), finding));
         text += &format!(
             "::{level} file={},line={line},title=warplock ({})::{}\n",
             property(&file),
@@ -24,10 +26,11 @@ pub fn render(inputs: &[InputReport], style: Style) -> String {
         );
     }
     for input in inputs.iter().filter(|input| !input.problems.is_empty()) {
-        let file = property(&paths::from_root(&input.unit.path, style.root));
+        let file = paths::from_root(&input.unit.path, style.root);
         text += &format!(
-            "::error file={file},title=warplock could not check all of this::{}\n",
-            data(&input.problems.join("\n"))
+            "::error file={},title=warplock could not check all of this::{}\n",
+            property(&file),
+            data(&format!("{file}: {}", input.problems.join("\n")))
         );
     }
     text + &summary(inputs, &faults, style)

@@ -3,15 +3,16 @@
 use serde_json::json;
 
 use super::{Style, headline, pretty_json};
-use crate::check::{Fault, InputReport, faults};
+use crate::check::{Fault, InputReport, KernelNames, faults};
 use crate::rules::Severity;
 
 pub fn render(inputs: &[InputReport], style: Style) -> String {
+    let names = KernelNames::among(inputs);
     let issue = |fault: &Fault| {
         let (path, line) = style.place_of(fault);
         json!({
             "check_name": fault.lead().finding.rule,
-            "description": headline(fault),
+            "description": headline(fault, &names),
             "fingerprint": fault.fingerprint(),
             "severity": match fault.severity() {
                 Severity::Error => "critical",

@@ -7,8 +7,7 @@ use miette::{GraphicalReportHandler, GraphicalTheme, MietteDiagnostic};
 use textwrap::{WordSeparator, WordSplitter};
 
 use super::{ABOUT_DEFAULT_TARGETS, Style, listed, name_of, printable, snippet, summary, targets_by_verb};
-use crate::check::{ConfirmationOutcome, Fault, InputReport, Reported, faults};
-use crate::input::demangle;
+use crate::check::{ConfirmationOutcome, Fault, InputReport, KernelNames, Reported, faults};
 use crate::ir::Target;
 use crate::launch::Engine;
 use crate::rules::Severity;
@@ -17,18 +16,19 @@ use crate::rules::Severity;
 const MARGIN: usize = 15;
 
 pub fn render(inputs: &[InputReport], style: Style) -> String {
-    let faults = faults(inputs);
+    let (faults, names) = (faults(inputs), KernelNames::among(inputs));
     let shown = faults.iter().filter(|fault| style.shows(fault));
     let mut texts = snippet::Texts::default();
-    let mut text: String =
-        shown.map(|fault| diagnostic(fault, style, &mut texts) + &facts(fault, style) + "\n").collect();
+    let mut text: String = shown
+        .map(|fault| diagnostic(fault, style, &mut texts) + &facts(fault, style, &names) + "\n")
+        .collect();
     text += &summary(inputs, &faults, style);
     text
 }
 
 fn diagnostic(fault: &Fault, style: Style, texts: &mut snippet::Texts) -> String {
     let finding = &fault.lead().finding;
-    let (files, labels) = snippet::label(finding, texts);
+    let (files, labels) = snippet::label(&fault.labels(), texts);
     let severity = match finding.severity {
         Severity::Error => miette::Severity::Error,
         Severity::Warning => miette::Severity::Warning,
@@ -50,7 +50,7 @@ fn diagnostic(fault: &Fault, style: Style, texts: &mut snippet::Texts) -> String
 }
 
 /// Where it happens, the instructions that prove it, and the fix.
-fn facts(fault: &Fault, style: Style) -> String {
+fn facts(fault: &Fault, style: Style, names: &KernelNames) -> String {
     let lead = fault.lead();
     let mut text = String::new();
     let mut add = |heading: &str, body: &str, wraps: bool| {
@@ -61,14 +61,14 @@ fn facts(fault: &Fault, style: Style) -> String {
         text += &format!("{bold}{heading:>0$}:{plain} {body}\n", MARGIN - 2);
     };
     let inputs: BTreeSet<_> = fault.sightings.iter().map(|(input, _)| input.unit.name()).collect();
-    add("kernel", &format!("{} in {}", listed(fault.kernels(), 3), listed(inputs, 3)), true);
+    add("kernel", &format!("{} in {}", listed(fault.short_kernels(names), 3), listed(inputs, 3)), true);
     targets_by_verb(fault).into_iter().for_each(|(verb, targets)| add(verb, &describe(targets), true));
     let spared = fault.spared_targets();
     if !spared.is_empty() {
         add("not on", &describe(spared), true);
     }
     if !lead.is_in_assembly {
-        add("instructions", &instructions(lead), false);
+        add("instructions", &instructions(lead, names), false);
     }
     let confirmations = fault.sightings.iter().filter_map(|(_, found)| found.confirmation.as_ref());
     let mut told = BTreeSet::new();
@@ -102,7 +102,7 @@ fn wrap(text: &str, width: usize) -> String {
 
 /// The labelled instructions in the order of the code. Where no source line was shown for one, its
 /// message stands here.
-fn instructions(found: &Reported) -> String {
+fn instructions(found: &Reported, names: &KernelNames) -> String {
     let finding = &found.finding;
     let mut labels: Vec<_> = finding.labels.iter().collect();
     labels.sort_by_key(|label| (label.function != finding.kernel, &label.function, label.address));
@@ -112,7 +112,7 @@ fn instructions(found: &Reported) -> String {
     for label in labels {
         let mut remark = name_of(label.role);
         if label.function != finding.kernel {
-            remark += &format!(" in {}", demangle(&label.function));
+            remark += &format!(" in {}", names.short(&label.function));
         }
         match label.source.first() {
             Some(place) if Path::new(&*place.file).is_file() => {}

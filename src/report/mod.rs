@@ -6,6 +6,7 @@ mod github;
 mod gitlab;
 mod human;
 mod json;
+mod line_hash;
 mod sarif;
 mod snippet;
 pub mod witness;
@@ -13,7 +14,7 @@ pub mod witness;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::check::{Fault, InputReport, InputStatus};
+use crate::check::{Fault, InputReport, InputStatus, KernelNames};
 use crate::input::paths;
 use crate::ir::Target;
 use crate::rules::{Effect, Finding, Severity};
@@ -45,6 +46,8 @@ pub struct Style<'a> {
     pub shown_from: Severity,
     /// What paths start from in the formats for code hosts.
     pub root: &'a Path,
+    /// Which of how many parts of the project was checked.
+    pub shard: Option<(usize, usize)>,
 }
 
 impl Style<'_> {
@@ -107,13 +110,13 @@ fn targets_by_verb(fault: &Fault) -> BTreeMap<&'static str, Vec<Target>> {
 }
 
 /// A fault's message with its kernels and targets, for the formats that have no room for more.
-fn headline(fault: &Fault) -> String {
+fn headline(fault: &Fault, names: &KernelNames) -> String {
     let targets =
         targets_by_verb(fault).into_iter().map(|(verb, targets)| format!("; {verb} {}", listed(targets, 8)));
     format!(
         "{} [in {}{}]",
         fault.lead().finding.message,
-        listed(fault.kernels(), 2),
+        listed(fault.short_kernels(names), 2),
         targets.collect::<String>()
     )
 }
@@ -133,7 +136,13 @@ fn summary(inputs: &[InputReport], faults: &[Fault], style: Style) -> String {
     let shown = [Severity::Error, Severity::Warning, Severity::Note].into_iter();
     let shown = shown.filter(|&severity| severity >= style.shown_from && count(severity) > 0);
     let found: Vec<_> = shown.map(|severity| counted(count(severity), &name_of(severity))).collect();
-    let mut text = if found.is_empty() { "No findings".to_owned() } else { found.join(", ") };
+    let failed = inputs.iter().filter(|input| input.status == InputStatus::Failed).count();
+    if failed > 0 && failed == inputs.len() {
+        return format!("Nothing was checked: {} could not be built or read.\n", counted(failed, "input"));
+    }
+    let is_complete = inputs.iter().all(|input| input.status == InputStatus::Analyzed);
+    let none = if is_complete { "No findings" } else { "Incomplete: nothing found so far" };
+    let mut text = if found.is_empty() { none.to_owned() } else { found.join(", ") };
     let kernels = inputs.iter().map(InputReport::kernels).sum();
     text += &format!(" in {} of {}", counted(kernels, "kernel"), counted(inputs.len(), "input"));
     let targets: BTreeSet<_> = inputs.iter().flat_map(|input| input.checked.keys().flatten()).collect();

@@ -1,6 +1,7 @@
 //! The labelled source lines of a finding, which may lie in several files, as miette takes them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use miette::{LabeledSpan, MietteError, MietteSpanContents, SourceCode, SourceSpa
 use super::{name_of, printable};
 use crate::input::text;
 use crate::ir::SourceLine;
-use crate::rules::Finding;
+use crate::rules::Label;
 
 /// The files laid end to end, since a miette diagnostic has only one source.
 #[derive(Debug, Default)]
@@ -46,15 +47,35 @@ impl Texts {
         };
         self.0.entry(file.clone()).or_insert_with(read).clone()
     }
+
+    /// The first column of the code on a line and the one after its last, in UTF-16 units from 1.
+    pub fn columns(&mut self, place: &SourceLine) -> Option<(usize, usize)> {
+        let text = self.get(&place.file)?;
+        let code = text.code_on(place.line)?;
+        let line_start = text.line_starts[place.line as usize - 1];
+        let column = |offset: usize| text.content[line_start..offset].encode_utf16().count() + 1;
+        Some((column(code.start), column(code.end)))
+    }
+}
+
+impl Text {
+    /// The bytes of a line, without its indentation and comment.
+    fn code_on(&self, line: u32) -> Option<Range<usize>> {
+        let before = *self.line_starts.get((line as usize).checked_sub(1)?)?;
+        let line = self.content[before..].lines().next()?;
+        let indentation = line.len() - line.trim_start_matches([' ', '\t']).len();
+        let code = line[indentation..].split(" //").next()?.split(" /* 0x").next()?.trim_end();
+        Some(before + indentation..before + indentation + code.len())
+    }
 }
 
 /// One label for each line that can still be read.
-pub fn label(finding: &Finding, texts: &mut Texts) -> (Files, Vec<LabeledSpan>) {
+pub fn label(labels: &[Label], texts: &mut Texts) -> (Files, Vec<LabeledSpan>) {
     let mut files = Files::default();
-    let place = finding.labels[0].source.first();
+    let place = labels[0].source.first();
     // The file of the finding comes first.
     place.and_then(|place| files.span(place, texts));
-    let spans = captions(finding).into_iter().filter_map(|(line, caption)| {
+    let spans = captions(labels).into_iter().filter_map(|(line, caption)| {
         let make =
             if Some(line) == place { LabeledSpan::new_primary_with_span } else { LabeledSpan::new_with_span };
         Some(make(Some(caption.join("\n")), files.span(line, texts)?))
@@ -65,10 +86,10 @@ pub fn label(finding: &Finding, texts: &mut Texts) -> (Files, Vec<LabeledSpan>) 
 
 /// What to say under each line: what happens there, and what a call there leads to. The numbers
 /// give the order of the story, which need not be that of the lines.
-fn captions(finding: &Finding) -> BTreeMap<&SourceLine, Vec<String>> {
+fn captions(labels: &[Label]) -> BTreeMap<&SourceLine, Vec<String>> {
     let mut captions: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let mut calls: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (label, step) in finding.labels.iter().zip(1..) {
+    for (label, step) in labels.iter().zip(1..) {
         let Some((line, callers)) = label.source.split_first() else { continue };
         let role = format!("({step}) {}", name_of(label.role));
         captions.entry(line).or_default().push(format!("{role}: {}", label.message));
@@ -81,18 +102,14 @@ fn captions(finding: &Finding) -> BTreeMap<&SourceLine, Vec<String>> {
 }
 
 impl Files {
-    /// The code on a line, without its indentation and comment.
     fn span(&mut self, place: &SourceLine, texts: &mut Texts) -> Option<SourceSpan> {
         if !self.0.iter().any(|file| file.name == place.file) {
             let start = self.0.last().map_or(0, |last| last.start + last.text.content.len() + 1);
             self.0.push(File { name: place.file.clone(), text: texts.get(&place.file)?, start });
         }
         let file = self.0.iter().find(|file| file.name == place.file)?;
-        let before = *file.text.line_starts.get((place.line as usize).checked_sub(1)?)?;
-        let line = file.text.content[before..].lines().next()?;
-        let indentation = line.len() - line.trim_start_matches([' ', '\t']).len();
-        let code = line[indentation..].split(" //").next()?.split(" /* 0x").next()?.trim_end();
-        Some((file.start + before + indentation, code.len()).into())
+        let code = file.text.code_on(place.line)?;
+        Some((file.start + code.start, code.len()).into())
     }
 }
 

@@ -19,6 +19,11 @@ impl Rule {
         self.definition().page.summary
     }
 
+    /// What it reports, in a paragraph.
+    pub fn description(self) -> &'static str {
+        self.definition().page.what
+    }
+
     /// As Markdown.
     pub fn page(self) -> String {
         let Page { summary, what, why, target, faulty, fix, fixed } = self.definition().page;

@@ -74,7 +74,7 @@ impl Toolkit {
         self.require(arch)?;
         let folder = scratch()?;
         let (input, output) = (folder.path().join("input.ptx"), folder.path().join("output.cubin"));
-        fs::write(&input, ptx)?;
+        fs::write(&input, crate::frontend::line_table::tagged(ptx))?;
         let mut command = self.nvcc(flags, folder.path())?;
         command.args(["-cubin", &format!("-arch=sm_{arch}"), "-o"]).arg(&output).arg(&input);
         run(&mut command, self.time_limit).map_err(|error| error.renamed(&input, "PTX"))?;

@@ -1,7 +1,9 @@
 //! Tests of the built command. They are one program, so that they link and find toolkits once.
 
+mod baseline;
 mod browser;
 mod cache;
+mod code_hosts;
 mod confirm;
 mod explain;
 mod filter;
@@ -12,7 +14,9 @@ mod header;
 mod inputs;
 mod limits;
 mod manual;
+mod overwrite;
 mod page;
+mod places;
 mod project;
 mod referee;
 mod reports;

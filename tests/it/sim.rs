@@ -120,7 +120,7 @@ fn an_overrun_faults_and_a_short_budget_decides_nothing() {
         .prints("byte 1024 of argument 0 is out of bounds");
     project
         .warplock(&format!("{line} {BUFFERS} --timeout 0.001"))
-        .exits(1)
+        .exits(3)
         .prints("inconclusive")
         .prints("--timeout");
 }

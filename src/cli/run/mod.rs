@@ -4,7 +4,6 @@ mod program;
 mod simulate;
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,12 +11,13 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
+use super::output::{self, Output};
 use super::{Outcome, Status, ToolkitOptions, print, tell};
 use crate::confirm::Subject;
 use crate::gpu::{Card, CardChoice, Gpu, Job};
 use crate::input::{Builder, Input, KernelFilter, demangle};
 use crate::ir::Target;
-use crate::launch::{self, BufferIndex, Engine, Launch, LaunchOptions, Setup};
+use crate::launch::{self, Argument, BufferIndex, Contents, Engine, Launch, LaunchOptions, Setup};
 use crate::report::printable;
 use crate::toolkit::Flags;
 
@@ -104,6 +104,8 @@ struct Prepared {
     launch: Launch,
     setup: Setup,
     dumps: Vec<BufferIndex>,
+    /// One for each of `dumps`.
+    outputs: Vec<Output>,
 }
 
 pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
@@ -130,7 +132,11 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
         Format::Human => printable(&format!("{}: {}\n{}", report.outcome, report.detail, report.explanation)),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
     })?;
-    Ok(if report.outcome == launch::Outcome::Finished { Status::Clean } else { Status::Findings })
+    Ok(match report.outcome {
+        launch::Outcome::Finished => Status::Clean,
+        launch::Outcome::Hang | launch::Outcome::Fault => Status::Findings,
+        launch::Outcome::Inconclusive => Status::Inconclusive,
+    })
 }
 
 impl Arguments {
@@ -145,17 +151,34 @@ impl Arguments {
         let buffer = |Dump { argument, .. }: &Dump| {
             setup.buffer_of(*argument).ok_or(format!("cannot dump argument {argument}: it is not a buffer"))
         };
-        let dumps = self.dump.iter().map(buffer).collect::<Result<_, _>>()?;
-        Ok(Prepared { subject, launch, setup, dumps })
-    }
-
-    /// `contents` are in the order of the `--dump` options.
-    fn write_dumps(&self, contents: &[Vec<u8>]) -> Outcome<()> {
-        for (Dump { file, .. }, bytes) in self.dump.iter().zip(contents) {
-            fs::write(file, bytes).map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+        let dumps: Vec<_> = self.dump.iter().map(buffer).collect::<Result<_, _>>()?;
+        let mut in_use = vec![self.path.as_path()];
+        let presets = launch.presets.iter().map(|preset| &preset.argument);
+        launch.arguments.iter().chain(presets).for_each(|argument| add_files(argument, &mut in_use));
+        let mut outputs = Vec::new();
+        for (Dump { file, .. }, buffer) in self.dump.iter().zip(&dumps) {
+            outputs.push(Output::claim(
+                file,
+                output::Kind::Dump(setup.buffers[buffer.0].size),
+                in_use.clone(),
+            )?);
+            in_use.push(file);
         }
-        Ok(())
+        Ok(Prepared { subject, launch, setup, dumps, outputs })
     }
+}
+
+fn add_files<'a>(argument: &'a Argument, files: &mut Vec<&'a Path>) {
+    if let Argument::Buffer(Contents::File(file), _) = argument {
+        files.push(file);
+    }
+    if let Argument::Buffer(_, fields) | Argument::Struct(fields) = argument {
+        fields.iter().for_each(|field| add_files(&field.argument, files));
+    }
+}
+
+fn write_dumps(outputs: &[Output], contents: &[Vec<u8>]) -> Outcome<()> {
+    Ok(outputs.iter().zip(contents).try_for_each(|(output, bytes)| output.write(bytes))?)
 }
 
 /// What to build so that `card` can run it. The user is told where that is not what was asked for.
@@ -177,14 +200,15 @@ fn on_gpu(arguments: &Arguments, builder: Builder, input: &Input, target: Option
     let mut gpu = Gpu::open(arguments.card)?;
     let target = target_for(gpu.card(), target)?;
     gpu.prepare();
-    let Prepared { subject, launch, setup, dumps } = arguments.prepare(builder, input, Some(target))?;
+    let Prepared { subject, launch, setup, dumps, outputs } =
+        arguments.prepare(builder, input, Some(target))?;
     let (kernel, timeout) = (subject.kernel().name.to_string(), arguments.timeout.unwrap_or(KERNEL_TIMEOUT));
     let job = Job { kernel, shape: launch.shape, setup, timeout, dumps, watch: None };
     let run = gpu.run(
         subject.executable(input, builder.toolkit).map_err(|error| arguments.about_input(error))?,
         &job,
     )?;
-    arguments.write_dumps(&run.dumps)?;
+    write_dumps(&outputs, &run.dumps)?;
     let (kernel, card) = (demangle(&job.kernel), gpu.card());
     Ok(Report {
         version: 1,

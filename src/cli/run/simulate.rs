@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Arguments, KERNEL_TIMEOUT, Prepared, Report};
+use super::{Arguments, KERNEL_TIMEOUT, Prepared, Report, write_dumps};
 use crate::cli::Outcome;
 use crate::input::{Builder, Input, demangle};
 use crate::ir::Target;
@@ -33,7 +33,7 @@ pub fn run(
     input: &Input,
     target: Option<Target>,
 ) -> Outcome<Report> {
-    let Prepared { subject, launch, setup, dumps } = arguments.prepare(builder, input, target)?;
+    let Prepared { subject, launch, setup, dumps, outputs } = arguments.prepare(builder, input, target)?;
     let choices = &arguments.simulator;
     let options = sim::Options {
         branch_order: choices.branch_order,
@@ -48,7 +48,8 @@ pub fn run(
     let seconds = started.elapsed().as_secs_f64();
     if let Ending::Finished = run.ending {
         let contents: Option<Vec<_>> = dumps.iter().map(|&buffer| run.buffer(buffer)).collect();
-        arguments.write_dumps(
+        write_dumps(
+            &outputs,
             &contents.ok_or("cannot dump a buffer that holds values which the simulator does not know")?,
         )?;
     }

@@ -5,6 +5,7 @@ use super::operand::Operand;
 use super::syntax::{
     Declaration, File, Instruction, Position, Routine, Signature, StateSpace, Statement, Type,
 };
+use crate::frontend::line_table::unescape;
 use crate::ir::{Arch, FunctionKind};
 
 /// Larger than any card's memory, and small enough that sums of sizes cannot overflow.
@@ -375,22 +376,4 @@ fn flatten<'a>(operand: Operand<'a>, values: &mut Vec<Operand<'a>>) {
         Operand::List(members) => members.into_iter().for_each(|member| flatten(member, values)),
         value => values.push(value),
     }
-}
-
-/// Compilers write the bytes of a path that are not ASCII in octal.
-fn unescape(text: &str) -> String {
-    let (mut bytes, mut rest) = (Vec::new(), text);
-    while let Some((before, after)) = rest.split_once('\\') {
-        bytes.extend(before.bytes());
-        let octal = after.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
-        let (byte, length) = match (octal, after.bytes().next()) {
-            (Some(byte), _) => (byte, 3),
-            (None, Some(byte @ (b'\\' | b'"'))) => (byte, 1),
-            _ => (b'\\', 0),
-        };
-        bytes.push(byte);
-        rest = &after[length..];
-    }
-    bytes.extend(rest.bytes());
-    String::from_utf8_lossy(&bytes).into_owned()
 }

@@ -6,6 +6,7 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::lower;
+use crate::frontend::line_table;
 use crate::ir::{Arch, FunctionKind, SourceLine, Target};
 
 /// The code for one target, cut into functions but not yet read.
@@ -197,8 +198,8 @@ impl<'a> Reader<'a> {
         let mut is_first = true;
         while let (Some(file), Some(after)) = (parts.next(), parts.next()) {
             let Some(line) = after.split_whitespace().find_map(|word| word.parse().ok()) else { continue };
-            let place =
-                SourceLine { file: self.files.entry(file).or_insert_with(|| file.into()).clone(), line };
+            let file = self.files.entry(file).or_insert_with(|| line_table::unescape(file).into()).clone();
+            let place = SourceLine { file, line: line_table::untagged(line) };
             // Each line of a chain starts where the one before ended.
             if std::mem::take(&mut is_first) {
                 if self.chain.last() == Some(&place) {

@@ -10,6 +10,11 @@ const SCRIPT: [&str; 5] = [
     include_str!("page/page.js"),
 ];
 
+/// Whether `text` is how a page that [`render`] made begins.
+pub fn is_start_of_page(text: &str) -> bool {
+    text.starts_with("<!doctype html>") && text.contains("<title>warplock</title>\n<style>")
+}
+
 pub fn render(input: &str, accounts: &[Account]) -> String {
     // Without a `<`, nothing in the data can end its element.
     let data =
