@@ -11,6 +11,7 @@ use crate::input::{demangle, template_name};
 
 /// A name up to this long is shown whole.
 const SHORT: usize = 64;
+const VARYING: &str = "?";
 
 type Families = BTreeMap<String, BTreeSet<String>>;
 
@@ -93,7 +94,8 @@ fn words(name: &str) -> Vec<Word> {
     words
 }
 
-/// A kernel's parameter types, the same for all instances of a template: `T*, int`.
+/// A kernel's parameter types, the same for all instances of a template: `T, int`, where `T` is any
+/// type that is made from a template parameter.
 pub fn declared_parameters(symbol: &str) -> String {
     let mut declaration = Declaration::default();
     let options = DemangleOptions::new().no_return_type();
@@ -104,10 +106,14 @@ pub fn declared_parameters(symbol: &str) -> String {
     // The names of private namespaces hold a hash of the file.
     let text = declaration.text.replace("(anonymous namespace)::", "");
     let list = text.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).map_or("", |(list, _)| list);
-    list.split_inclusive([' ', ':']).filter(|piece| !piece.starts_with("_INTERNAL_")).collect()
+    let plain = |parameter: &str| match parameter.contains(VARYING) {
+        true => "T".to_owned(),
+        false => parameter.split_inclusive([' ', ':']).filter(|it| !it.starts_with("_INTERNAL_")).collect(),
+    };
+    list.split(", ").map(plain).collect::<Vec<_>>().join(", ")
 }
 
-/// Takes a demangled name down without template arguments, and with `T` for each template parameter.
+/// Takes a demangled name down without template arguments, and with a mark for each template parameter.
 #[derive(Default)]
 struct Declaration {
     text: String,
@@ -117,7 +123,7 @@ struct Declaration {
 impl DemangleWrite for Declaration {
     fn push_demangle_node(&mut self, node: DemangleNodeType) {
         if node == DemangleNodeType::TemplateParam {
-            let _ = self.write_string("T");
+            let _ = self.write_string(VARYING);
         }
         self.nodes.push(node);
     }
@@ -145,9 +151,9 @@ mod tests {
         for (symbol, expected) in [
             ("_Z1kPiS_", "int*, int*"),
             ("_Z1kPiPf", "int*, float*"),
-            ("_Z1kIiEvPT_i", "T*, int"),
-            ("_Z1kIfEvPT_i", "T*, int"),
-            ("_Z1kIN1a1BEEvPT_S3_", "T*, T*"),
+            ("_Z1kIiEvPT_i", "T, int"),
+            ("_Z1kIfEvPT_i", "T, int"),
+            ("_Z1kIN1a1BEEvPT_S3_", "T, T"),
             ("_Z1kILi4EEv3BoxIXT_EE", "Box"),
             ("plain", ""),
         ] {

@@ -67,7 +67,8 @@ fn sarif_follows_its_schema_and_the_rules_of_code_scanning() {
     project.tool("nvcc", "-cubin -arch=sm_60 a.cu -o bare.cubin");
     let report = project.warplock("check a.cu b.cu bare.cubin --arch sm_60 --format sarif").exits(2);
     project.write("report.json", &report.stdout);
-    Run::of(validator().arg("--schemafile").arg(sarif_schema()).arg(project.path("report.json"))).exits(0);
+    let options = ["--regex-variant=python", "--schemafile"];
+    Run::of(validator().args(options).arg(sarif_schema()).arg(project.path("report.json"))).exits(0);
 
     let (sarif, mut hashes) = (report.json(), BTreeSet::new());
     let run = &sarif["runs"][0];
