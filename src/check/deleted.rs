@@ -18,7 +18,7 @@ pub fn deleted_waits(builder: Builder, input: &Input, image: &Image) -> Result<V
     };
     let before_ptxas = ptx::parse(text);
     let mut findings = if front_end_dropped_a_loop(image, &before_ptxas) {
-        let debug = Builder { flags: &builder.flags.with("-G"), ..builder }.compile(
+        let debug = Builder { flags: &builder.flags.for_debugging(), ..builder }.compile(
             input.source(),
             target,
             Extent::Whole,

@@ -1,7 +1,5 @@
 //! One recipe: builds it and runs the rules.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +9,7 @@ use super::{Unit, deleted, unused};
 use crate::input::{Builder, Content, Extent, Image, Input, InputError, Recipe};
 use crate::ir::{Function, Target};
 use crate::rules::{self, Finding};
+use crate::toolkit::Dependencies;
 
 /// All that is kept of a recipe once its images are dropped.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -18,16 +17,13 @@ pub struct Examined {
     pub images: Vec<ExaminedImage>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
-    /// The source and all its headers.
-    pub dependencies: BTreeSet<PathBuf>,
+    pub dependencies: Dependencies,
     /// A tool failed on part of it, which it may not do next time.
     pub had_failure: bool,
 }
 
 impl Memoized for Examined {
-    const KIND: &str = "findings";
-
-    fn files(&self) -> Option<&BTreeSet<PathBuf>> {
+    fn dependencies(&self) -> Option<&Dependencies> {
         (!self.had_failure).then_some(&self.dependencies)
     }
 }

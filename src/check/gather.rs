@@ -67,7 +67,7 @@ impl InputReport {
         }
         self.problems.extend(examined.problems);
         self.notes.extend(examined.notes);
-        self.dependencies.extend(paths::users_own(&examined.dependencies));
+        self.dependencies.extend(paths::users_own(&examined.dependencies.files));
     }
 
     /// Says each thing once, in a fixed order. Of the unrolled copies of a fault, the gravest stays.

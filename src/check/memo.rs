@@ -1,26 +1,22 @@
 //! What a cached result depends on.
+//!
+//! Nothing here predicts a tool. nvcc says which commands it would run, and the preprocessor is run again
+//! to show that it makes the same of a source.
 
-use std::collections::BTreeSet;
 use std::env;
 use std::fmt::Debug;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::input::{Builder, Content, Input, InputError, Recipe, paths, text};
+use crate::input::{Builder, Content, Input, InputError, Recipe};
 use crate::launch::StatedLaunch;
-use crate::toolkit::{Cache, Flags, Toolkit, stamp};
-
-/// Variables through which nvcc or the host compiler take flags, or find programs and headers.
-const VARIABLES: [&str; 6] =
-    ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "INCLUDE"];
+use crate::toolkit::{Cache, Dependencies, Toolkit, stamp};
 
 pub trait Memoized: Serialize + DeserializeOwned {
-    const KIND: &str;
-
-    /// The files that the compiler read for it, or `None` if it is not to be stored.
-    fn files(&self) -> Option<&BTreeSet<PathBuf>>;
+    /// What the compiler read for it, or `None` if it is not to be stored.
+    fn dependencies(&self) -> Option<&Dependencies>;
 }
 
 pub struct Memo {
@@ -32,8 +28,7 @@ pub struct Memo {
 impl Memo {
     pub fn new(cache: Cache, toolkit: Option<&Toolkit>) -> Memo {
         let program = (env!("CARGO_PKG_VERSION"), env::current_exe().ok().map(|path| stamp(&path)));
-        let setting = format!("{:?}", (program, toolkit.map(Toolkit::identity), VARIABLES.map(env::var_os)));
-        Memo { cache, setting }
+        Memo { cache, setting: format!("{:?}", (program, toolkit.map(Toolkit::identity))) }
     }
 
     /// The result of `work` on a recipe, from the cache if nothing that it depends on has changed.
@@ -45,59 +40,47 @@ impl Memo {
         recipe: &Recipe,
         work: impl FnOnce() -> Result<T, InputError>,
     ) -> Result<T, InputError> {
+        let Ok(key) = self.key(builder, launches, input, recipe) else { return work() };
+        let is_current =
+            |value: &T| value.dependencies().is_some_and(|then| reads_the_same(builder, input, then));
+        if let Some(value) = self.cache.get(key).filter(is_current) {
+            return Ok(value);
+        }
+        let value = work()?;
+        if let Some(dependencies) = value.dependencies() {
+            self.cache.put(key, &value, dependencies.files.iter().cloned().collect(), input.opened);
+        }
+        Ok(value)
+    }
+
+    fn key(
+        &self,
+        builder: Builder,
+        launches: &[StatedLaunch],
+        input: &Input,
+        recipe: &Recipe,
+    ) -> Result<blake3::Hash, InputError> {
         let flags = builder.flags;
         // Source finds its headers by where it is; other code is the same anywhere.
         let is_source = matches!(input.content, Content::Source { .. });
         let absolute = |path: &Path| std::path::absolute(path).ok();
         let place = is_source.then(|| (absolute(&input.path), absolute(&flags.directory.join("."))));
-        let compiler = flags.host_compiler().map(|path| stamp(&path));
-        let parts: [&dyn Debug; 8] = [
-            &T::KIND,
-            &self.setting,
-            &place,
-            &flags.arguments,
-            &compiler,
-            builder.kernels,
-            &launches,
-            recipe,
-        ];
-        let key = blake3::Hasher::new()
+        let commands = match recipe.runs_nvcc() {
+            true => Some(builder.toolkit()?.invocation(flags)?.digest),
+            false => None,
+        };
+        let parts: [&dyn Debug; 7] =
+            [&self.setting, &place, &flags.arguments, &commands, builder.kernels, &launches, recipe];
+        Ok(blake3::Hasher::new()
             .update(format!("{parts:?}").as_bytes())
             .update(input.bytes_of(recipe))
-            .finalize();
-        if let Some(value) = self.cache.get(key) {
-            return Ok(value);
-        }
-        let value = work()?;
-        if let Some(files) = value.files() {
-            self.cache.put(key, &value, (files | &lookups(files, flags)).into_iter().collect(), input.opened);
-        }
-        Ok(value)
+            .finalize())
     }
 }
 
-/// Every place where the user's own `#include`s and `__has_include`s could find a file. One that appears
-/// there later may hide the header that was read, without any file that was read having changed.
-fn lookups(files: &BTreeSet<PathBuf>, flags: &Flags) -> BTreeSet<PathBuf> {
-    let folders = flags.include_folders();
-    let mut places = BTreeSet::new();
-    for file in files.iter().filter(|file| !paths::is_system_header(file)) {
-        let source = text::read(file).unwrap_or_default();
-        for name in source
-            .match_indices("include")
-            .filter_map(|(start, word)| header_name(&source[start + word.len()..]))
-        {
-            places.extend(
-                folders.iter().map(PathBuf::as_path).chain(file.parent()).map(|folder| folder.join(name)),
-            );
-        }
-    }
-    places
-}
-
-/// The quoted name at the start of what follows the word `include`.
-fn header_name(rest: &str) -> Option<&str> {
-    let name =
-        rest.trim_start_matches("_next").trim_start_matches([' ', '\t', '(']).strip_prefix(['"', '<'])?;
-    name.lines().next()?.split(['"', '>']).next()
+fn reads_the_same(builder: Builder, input: &Input, then: &Dependencies) -> bool {
+    then.outputs.iter().all(|output @ &(pass, _)| {
+        let now = builder.toolkit.map(|toolkit| toolkit.dependencies(input.source(), pass, builder.flags));
+        now.is_some_and(|now| now.is_ok_and(|now| now.outputs.contains(output)))
+    })
 }

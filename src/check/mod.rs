@@ -104,18 +104,12 @@ impl Checker<'_> {
     /// The user's own files that a source reads, on any of its targets; `None` if the compiler cannot say.
     pub fn dependencies(&self, unit: &Unit) -> Option<BTreeSet<PathBuf>> {
         let (input, plan) = self.open(unit).ok()?;
-        let mut files = BTreeSet::new();
-        for recipe in plan.recipes.iter().filter(|_| matches!(input.content, Content::Source { .. })) {
-            let (toolkit, arch) = (self.toolkit?, recipe.target()?.virtual_arch);
-            let list = || Ok(BTreeSet::from_iter(toolkit.dependencies(input.source(), arch, &unit.flags)?));
-            files.extend(paths::users_own(&self.recall(unit, &input, recipe, list).ok()?));
-        }
-        Some(files)
+        Some(paths::users_own(&self.builder(unit).files_read(&input, &plan).ok()?).collect())
     }
 
     fn open(&self, unit: &Unit) -> Result<(Input, Plan), InputError> {
         let input = Input::open(&unit.path)?;
-        let mut plan = input.plan(&unit.flags.targets(self.toolkit)?, self.toolkit)?;
+        let mut plan = self.builder(unit).plan(&input)?;
         if matches!(&input.content, Content::Ptx(text) if crate::frontend::ptx::is_cut_short(text)) {
             plan.problems.push("it is cut short: the PTX ends where a function should follow".to_owned());
         }
@@ -165,13 +159,5 @@ impl Checker<'_> {
 
     fn builder<'a>(&'a self, unit: &'a Unit) -> Builder<'a> {
         Builder { toolkit: self.toolkit, flags: &unit.flags, kernels: self.kernels }
-    }
-}
-
-impl Memoized for BTreeSet<PathBuf> {
-    const KIND: &'static str = "dependencies";
-
-    fn files(&self) -> Option<&BTreeSet<PathBuf>> {
-        Some(self)
     }
 }

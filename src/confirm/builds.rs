@@ -105,7 +105,7 @@ fn load(
     toolkit: Option<&Toolkit>,
     (kernel, target, is_debug): &Key,
 ) -> Result<Subject, String> {
-    let flags = if *is_debug { &unit.flags.with("-G") } else { &unit.flags };
+    let flags = if *is_debug { &unit.flags.for_debugging() } else { &unit.flags };
     let builder = Builder { toolkit, flags, kernels: &KernelFilter(vec![kernel.to_string()]) };
     Subject::load(builder, input, *target).map_err(|error| match error {
         SubjectError::Missing { .. } => {

@@ -23,7 +23,7 @@ pub fn assemble(
             text = with_version(&text, version);
             result = toolkit.assemble(&text, arch, flags);
         }
-        if result.as_ref().is_err_and(|error| error.says("Unresolved extern")) {
+        if result.as_ref().is_err_and(ToolError::lacks_a_definition) {
             result = toolkit.assemble(&text, arch, &flags.with("-rdc=true"));
         }
         result.map(|cubin| (cubin, text))

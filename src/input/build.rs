@@ -1,5 +1,6 @@
 //! Carries out a recipe.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,10 +8,12 @@ use super::assemble::assemble;
 use super::cubin::Cubin;
 use super::fatbin::EntryKind;
 use super::outline::{Definition, outline};
-use super::{Content, Extent, Input, InputError, KernelFilter, Recipe, disassemble, plan, text};
+use super::{
+    Content, Extent, Input, InputError, KernelFilter, Plan, Recipe, disassemble, launches, plan, text,
+};
 use crate::frontend::{ptx, sass};
-use crate::ir::{Module, Target};
-use crate::toolkit::{self, Flags, Source, Toolkit};
+use crate::ir::{Arch, Module, Target};
+use crate::toolkit::{self, Compiled, Dependencies, Flags, Pass, Source, Toolkit, Translation};
 
 /// Code for one target, ready to analyse or run.
 #[derive(Debug, Default)]
@@ -23,9 +26,8 @@ pub struct Image {
     pub cubin: Option<Vec<u8>>,
     /// What the cubin was assembled from, where that happened here.
     pub ptx: Option<String>,
-    /// The source file and its headers.
-    pub dependencies: Vec<PathBuf>,
-    /// The device functions that the user's own files among them define.
+    pub dependencies: Dependencies,
+    /// The device functions that the user's own files define.
     pub outline: Vec<Definition>,
 }
 
@@ -77,13 +79,16 @@ impl Builder<'_> {
     fn build_to(&self, extent: Extent, input: &Input, recipe: &Recipe) -> Result<Image, InputError> {
         Ok(match (&input.content, recipe) {
             (Content::Source { .. }, Recipe::Build(target)) => {
-                self.compile(input.source(), *target, extent)?
+                self.load(input, self.toolkit()?.compile(input.source(), *target, self.flags)?, extent)?
+            }
+            (Content::Source { .. }, Recipe::BuildFrom(target)) => {
+                self.load(input, self.compile_from(input.source(), *target)?, extent)?
             }
             (Content::Ptx(text), Recipe::Build(target)) => self.assemble(text.clone(), *target, extent)?,
             (Content::Ptx(text), _) => ptx::parse(text).into(),
             (Content::Cubin(bytes), _) => self.disassemble(bytes.to_vec(), None, extent)?,
             (Content::Container { bytes, .. }, Recipe::Extract(entry, target)) => {
-                let payload = self.toolkit()?.extract(&entry.alone(bytes))?;
+                let payload = self.toolkit()?.extract(&entry.alone(bytes), 0)?;
                 match entry.kind {
                     EntryKind::Ptx => {
                         self.assemble(text::decode(&payload).replace('\0', ""), *target, extent)?
@@ -104,20 +109,72 @@ impl Builder<'_> {
         })
     }
 
+    /// The files that the builds of a source would read, without compiling it. Other inputs read none.
+    pub fn files_read(&self, input: &Input, plan: &Plan) -> Result<BTreeSet<PathBuf>, InputError> {
+        let Content::Source { text, .. } = &input.content else { return Ok(BTreeSet::new()) };
+        let archs = plan.recipes.iter().filter_map(|recipe| Some(recipe.target()?.virtual_arch));
+        let passes = archs.map(Pass::Device).chain(launches::shows_a_launch(text).then_some(Pass::Host));
+        let mut files = BTreeSet::from_iter(self.toolkit()?.invocation(self.flags)?.named_files.clone());
+        for pass in BTreeSet::from_iter(passes) {
+            files.extend(self.toolkit()?.dependencies(input.source(), pass, self.flags)?.files);
+        }
+        Ok(files)
+    }
+
     pub fn toolkit(&self) -> Result<&Toolkit, InputError> {
         self.toolkit.ok_or(InputError::NoToolkit)
     }
 
+    /// Another build of a source, to compare with. Its launches are not read.
     pub fn compile(&self, source: Source, target: Target, extent: Extent) -> Result<Image, InputError> {
-        let (cubin, translation) = self.toolkit()?.compile(source, target, self.flags)?;
-        // What is missing from a source's code can be told only from all of it.
-        let whole = Builder { kernels: &KernelFilter::default(), ..*self }.disassemble(
-            cubin,
-            Some(target),
-            extent,
-        )?;
+        let Compiled { cubin, target, translation } = self.toolkit()?.compile(source, target, self.flags)?;
+        Ok(self.with_source(self.unfiltered().disassemble(cubin, Some(target), extent)?, translation))
+    }
+
+    fn compile_from(&self, source: Source, oldest: Target) -> Result<Compiled, InputError> {
+        let toolkit = self.toolkit()?;
+        let is_newer_family = |arch: &&Arch| **arch > oldest.real && arch.number.is_multiple_of(10);
+        let mut refusal = match toolkit.compile(source, oldest, self.flags) {
+            Err(error) if error.may_be_about_the_target() => error,
+            result => return Ok(result?),
+        };
+        for &arch in toolkit.archs()?.iter().filter(is_newer_family) {
+            match toolkit.compile(source, arch.into(), self.flags) {
+                Ok(compiled) => return Ok(compiled),
+                Err(error) => refusal = refusal.unless_graver(error),
+            }
+        }
+        Err(refusal.into())
+    }
+
+    fn load(&self, input: &Input, compiled: Compiled, extent: Extent) -> Result<Image, InputError> {
+        let (Compiled { cubin, target, translation }, toolkit) = (compiled, self.toolkit()?);
+        let read_launches = |functions: &[&str]| {
+            let wanted: Vec<_> =
+                functions.iter().copied().filter(|name| self.kernels.selects(name)).collect();
+            Some(input.launches.read(toolkit, self.flags, input.source(), &translation, &wanted))
+        };
+        let (image, launches) =
+            self.unfiltered().disassemble_beside(cubin, Some(target), extent, read_launches)?;
+        let (mut image, mut launches) =
+            (self.with_source(image, translation), launches.transpose()?.unwrap_or_default());
+        for function in &mut image.module.functions {
+            function.attributes.host_launches =
+                launches.by_kernel.remove(&*function.name).unwrap_or_default();
+        }
+        image.dependencies.extend(launches.dependencies);
+        Ok(image)
+    }
+
+    /// What is missing from a source's code can be told only from all of it.
+    fn unfiltered(&self) -> Builder<'_> {
+        static ALL: KernelFilter = KernelFilter(Vec::new());
+        Builder { kernels: &ALL, ..*self }
+    }
+
+    fn with_source(&self, image: Image, translation: Translation) -> Image {
         let outline = outline(&translation.preprocessed, &self.flags.directory);
-        Ok(Image { ptx: Some(translation.ptx), dependencies: translation.dependencies, outline, ..whole })
+        Image { ptx: Some(translation.ptx), dependencies: translation.dependencies, outline, ..image }
     }
 
     fn assemble(&self, mut ptx: String, target: Target, extent: Extent) -> Result<Image, InputError> {
@@ -154,8 +211,7 @@ impl Input {
 }
 
 fn images_in<'a>(listing: &'a str, named: &[Target]) -> Result<Vec<sass::Image<'a>>, InputError> {
-    let is_named =
-        |own: Target| named.is_empty() || named.iter().any(|target| plan::runs_on(own.real, target.real));
+    let is_named = |own: Target| named.is_empty() || named.iter().any(|target| own.real.runs_on(target.real));
     let (wanted, others): (Vec<_>, Vec<_>) =
         sass::split(listing).into_iter().partition(|image| image.target.is_none_or(is_named));
     if wanted.is_empty() && !others.is_empty() {

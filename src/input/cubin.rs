@@ -12,6 +12,9 @@ use crate::ir::{Arch, Attributes, Bank, Data, FunctionKind, Module, Parameter, T
 const EM_CUDA: u16 = 190;
 const OSABI_VERSION_8: u8 = 0x41;
 const ACCELERATED: u32 = 0x800;
+/// The same from version 8 on, until CUDA 13 moved it to [`COMPAT_ACCELERATED`].
+const ACCELERATED_V8: u32 = 0x8;
+const COMPAT_ACCELERATED: u8 = 0x09;
 const STO_CUDA_ENTRY: u8 = 0x10;
 /// The type of a variable in relocatable code.
 const STT_CUDA_OBJECT: u8 = 13;
@@ -52,12 +55,25 @@ impl<'a> Cubin<'a> {
         let byte = |shift: u32| (flags >> shift & 0xff) as u16;
         let (real, virtual_number) = if self.elf.header.e_ident[7] == OSABI_VERSION_8 {
             let note = self.section(".note.nv.cuinfo").or_else(|| self.section(".note.nv.cuver"));
-            (Arch::new(byte(8)), note.and_then(|note| u16_at(self.content(note), 26)))
+            (
+                Arch { number: byte(8), suffix: self.suffix(byte(8)) },
+                note.and_then(|note| u16_at(self.content(note), 26)),
+            )
         } else {
             (Arch { number: byte(0), suffix: (flags & ACCELERATED != 0).then_some('a') }, Some(byte(16)))
         };
         let older = virtual_number.filter(|number| (10..real.number).contains(number));
         Target { real, virtual_arch: older.map_or(real, Arch::new) }
+    }
+
+    fn suffix(&self, number: u16) -> Option<char> {
+        let content = |name| self.section(name).map(|section| self.content(section)).unwrap_or_default();
+        let is_accelerated = self.elf.header.e_flags & ACCELERATED_V8 != 0
+            || records(content(".nv.compat")).any(|it| it.attribute == COMPAT_ACCELERATED && it.value != 0);
+        // Only the command line that the assembler noted tells a family's target from a plain one.
+        let option = format!("-arch sm_{number}f");
+        let is_family = memchr::memmem::find(content(".note.nv.tkinfo"), option.as_bytes()).is_some();
+        is_accelerated.then_some('a').or(is_family.then_some('f'))
     }
 
     /// Its kernels and device functions.
@@ -170,15 +186,28 @@ impl<'a> Cubin<'a> {
     }
 }
 
-/// Reads the records of a `.nv.info.<function>` section.
-fn read_info(mut records: &[u8], attributes: &mut Attributes) {
+struct Record<'a> {
+    attribute: u8,
+    value: u16,
+    payload: &'a [u8],
+}
+
+fn records(mut section: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    std::iter::from_fn(move || {
+        let (&[format, attribute, low, high], rest) = section.split_first_chunk()?;
+        let payload;
+        let value = u16::from_le_bytes([low, high]);
+        (payload, section) = rest.split_at_checked(if format == FORMAT_SIZED { value.into() } else { 0 })?;
+        Some(Record { attribute, value, payload })
+    })
+}
+
+/// Reads a `.nv.info.<function>` section.
+fn read_info(section: &[u8], attributes: &mut Attributes) {
     let mut parameters = Vec::new();
-    while let [format, attribute, low, high, rest @ ..] = records {
-        let length = if *format == FORMAT_SIZED { usize::from(u16::from_le_bytes([*low, *high])) } else { 0 };
-        let Some((payload, next)) = rest.split_at_checked(length) else { break };
-        records = next;
+    for Record { attribute, payload, .. } in records(section) {
         let [Some(x), Some(y), Some(z)] = [0, 4, 8].map(|offset| u32_at(payload, offset)) else { continue };
-        match *attribute {
+        match attribute {
             MAX_THREADS => attributes.max_threads = Some(x.saturating_mul(y).saturating_mul(z)),
             REQNTID => attributes.block_shape = Some([x, y, z]),
             KPARAM_INFO => parameters.push((y & 0xffff, Parameter { offset: y >> 16, size: z >> 18 })),

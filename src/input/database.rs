@@ -88,7 +88,7 @@ impl Database {
                 };
                 let options: Vec<_> =
                     words[nvcc + 1..].iter().filter(|word| !is_input(word)).cloned().collect();
-                Flags::parse(&options, &directory)
+                Flags::parse(&options, &directory).map_err(|error| error.to_string())
             }
             // Bear also records the host compiler that nvcc runs to preprocess the file.
             _ if words.iter().any(|word| word == "-D__NVCC__") => return,

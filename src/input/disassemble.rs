@@ -22,6 +22,17 @@ impl Builder<'_> {
         built_for: Option<Target>,
         extent: Extent,
     ) -> Result<Image, InputError> {
+        Ok(self.disassemble_beside(bytes, built_for, extent, |_| ())?.0)
+    }
+
+    /// While nvdisasm runs, so does `other_work`, with the names of the functions that are disassembled.
+    pub(super) fn disassemble_beside<T: Default + Send>(
+        &self,
+        bytes: Vec<u8>,
+        built_for: Option<Target>,
+        extent: Extent,
+        other_work: impl FnOnce(&[&str]) -> T + Send,
+    ) -> Result<(Image, T), InputError> {
         let cubin = Cubin::parse(&bytes)?;
         let target = built_for.unwrap_or_else(|| cubin.target());
         let mut functions = cubin.functions();
@@ -37,13 +48,17 @@ impl Builder<'_> {
         let passed_over = harmless.map(|code| code.name.into()).collect();
         let twins = if is_sifted { take_twins(&mut functions) } else { Vec::new() };
 
-        let mut module = Module::default();
+        let (mut module, mut other) = (Module::default(), T::default());
         if !functions.is_empty() {
             let symbols: Vec<_> =
                 functions.iter().filter_map(|code| code.kernel_symbol.filter(|_| is_sifted)).collect();
-            module = sass::parse(&self.toolkit()?.disassemble(&bytes, target.real, &symbols)?)
-                .pop()
-                .unwrap_or_default();
+            let names: Vec<_> =
+                functions.iter().map(|code| code.name).chain(twins.iter().map(|(twin, _)| *twin)).collect();
+            let listing = std::thread::scope(|scope| {
+                scope.spawn(|| other = other_work(&names));
+                Ok::<_, InputError>(self.toolkit()?.disassemble(&bytes, target.real, &symbols)?)
+            })?;
+            module = sass::parse(&listing).pop().unwrap_or_default();
             if module.functions.len() < functions.len() {
                 module.problems.push("nvdisasm's listing lacks some of the image's functions".to_owned());
             }
@@ -56,7 +71,7 @@ impl Builder<'_> {
             cubin.annotate(&mut module);
         }
         module.target = Some(target);
-        Ok(Image { module, passed_over, cubin: Some(bytes), ..Image::default() })
+        Ok((Image { module, passed_over, cubin: Some(bytes), ..Image::default() }, other))
     }
 }
 

@@ -10,12 +10,15 @@ mod cubin;
 mod database;
 mod disassemble;
 mod fatbin;
+mod launches;
 mod names;
 mod outline;
 pub mod paths;
 mod plan;
 mod sieve;
+mod specific;
 pub mod text;
+mod tokens;
 mod walk;
 
 use std::fs::File;
@@ -72,6 +75,8 @@ pub struct Input {
     pub path: PathBuf,
     pub content: Content,
     pub opened: SystemTime,
+    /// Shared by the builds for all targets.
+    launches: launches::Reader,
 }
 
 pub enum Content {
@@ -119,7 +124,7 @@ impl Input {
         } else {
             classify_text(path, &bytes)?
         };
-        Ok(Input { path: path.to_owned(), content, opened })
+        Ok(Input { path: path.to_owned(), content, opened, launches: launches::Reader::default() })
     }
 
     /// The part of the input that a recipe reads.

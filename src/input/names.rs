@@ -18,7 +18,15 @@ pub fn template_name(name: &str) -> String {
 }
 
 fn demangle_with(name: &str, options: &DemangleOptions) -> String {
-    let symbol = Some(name).filter(|name| name.starts_with("_Z")).and_then(|name| Symbol::new(name).ok());
+    // Under separate compilation nvcc puts `__nv_static_`, a length and that many characters before a static name.
+    let unprefixed = name.strip_prefix("__nv_static_").and_then(|rest| {
+        let (length, rest) = rest.split_once('_')?;
+        rest.get(length.parse::<usize>().ok()? + 1..)
+    });
+    let symbol = unprefixed
+        .or(Some(name))
+        .filter(|name| name.starts_with("_Z"))
+        .and_then(|name| Symbol::new(name).ok());
     let Some(text) = symbol.and_then(|symbol| symbol.demangle_with_options(options).ok()) else {
         return name.to_owned();
     };

@@ -7,14 +7,14 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::paths;
+use super::tokens::{Token, closing, tokenize};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub name: String,
-    /// Resolved by [`paths::resolve`].
+    /// Resolved by [`super::paths::resolve`].
     pub file: Arc<Path>,
     pub lines: RangeInclusive<u32>,
     pub is_kernel: bool,
@@ -26,12 +26,6 @@ pub struct Definition {
     pub may_synchronise: bool,
     /// The words in its body, among which are the functions that it calls.
     pub mentions: FxHashSet<String>,
-}
-
-struct Token<'a> {
-    text: &'a str,
-    file: Arc<Path>,
-    line: u32,
 }
 
 /// `directory` is where the preprocessor ran.
@@ -63,73 +57,6 @@ pub fn outline(preprocessed: &str, directory: &Path) -> Vec<Definition> {
         }
     }
     definitions
-}
-
-/// The tokens of the user's own files. String and character literals are left out.
-fn tokenize<'a>(preprocessed: &'a str, directory: &Path) -> Vec<Token<'a>> {
-    let mut files: FxHashMap<&str, Option<Arc<Path>>> = FxHashMap::default();
-    let (mut tokens, mut file, mut line) = (Vec::new(), None, 0);
-    for text in preprocessed.lines() {
-        if let Some((number, name)) = line_marker(text) {
-            let own = |name: &&str| {
-                Some(directory.join(name))
-                    .filter(|path| !paths::is_system_header(path))
-                    .map(|path| paths::resolve(&path).into())
-            };
-            (file, line) = (files.entry(name).or_insert_with_key(own).clone(), number);
-            continue;
-        }
-        if let Some(file) = file.as_ref().filter(|_| !text.starts_with('#')) {
-            tokens.extend(split(text).map(|text| Token { text, file: file.clone(), line }));
-        }
-        line = line.saturating_add(1);
-    }
-    tokens
-}
-
-fn line_marker(text: &str) -> Option<(u32, &str)> {
-    let (number, rest) =
-        text.strip_prefix("# ").or_else(|| text.strip_prefix("#line "))?.split_once(" \"")?;
-    Some((number.parse().ok()?, rest.rsplit_once('"')?.0))
-}
-
-fn split(mut rest: &str) -> impl Iterator<Item = &str> {
-    const PAIRS: [&str; 9] = ["++", "--", "+=", "-=", "*=", "/=", "<<", ">>", "::"];
-    let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
-    let next = move || {
-        rest = rest.trim_start();
-        let length = match rest.chars().next()? {
-            quote @ ('"' | '\'') => {
-                let mut is_escaped = true;
-                let closes = |letter| {
-                    let was_escaped = std::mem::replace(&mut is_escaped, false);
-                    is_escaped = !was_escaped && letter == '\\';
-                    !was_escaped && letter == quote
-                };
-                rest.find(closes).map_or(1, |end| end + 1)
-            }
-            first if first.is_ascii_digit() => {
-                rest.find(|letter| !is_word(letter) && letter != '\'').unwrap_or(rest.len())
-            }
-            first if is_word(first) => rest.find(|letter| !is_word(letter)).unwrap_or(rest.len()),
-            _ if PAIRS.iter().any(|pair| rest.starts_with(pair)) => 2,
-            first => first.len_utf8(),
-        };
-        let token;
-        (token, rest) = rest.split_at(length);
-        Some(token)
-    };
-    std::iter::from_fn(next).filter(|token| !token.starts_with(['"', '\'']))
-}
-
-/// The position of the bracket that closes the one at `open`, or of the last token.
-fn closing(tokens: &[Token], open: usize) -> usize {
-    let mut depth = 0;
-    let closes = |token: &Token| {
-        depth += i32::from(matches!(token.text, "(" | "{")) - i32::from(matches!(token.text, ")" | "}"));
-        depth <= 0
-    };
-    tokens[open..].iter().position(closes).map_or(tokens.len() - 1, |length| open + length)
 }
 
 fn has_attribute(head: &[Token], name: &str) -> bool {

@@ -39,6 +39,11 @@ pub fn users_own(files: &BTreeSet<PathBuf>) -> impl Iterator<Item = PathBuf> {
     files.iter().filter(|path| !is_system_header(path)).map(|path| resolve(path))
 }
 
+/// Whether `files` take in a large library, such as CUTLASS, which makes each further build of them slow.
+pub fn hold_a_library(files: &BTreeSet<PathBuf>) -> bool {
+    users_own(files).filter_map(|file| Some(file.metadata().ok()?.len())).sum::<u64>() > 1 << 20
+}
+
 /// Whether a header is the toolkit's or the host compiler's: it lies in a folder with headers that only
 /// those have. A binary may have been built on another machine, so for a missing file the usual layouts count.
 pub fn is_system_header(path: &Path) -> bool {

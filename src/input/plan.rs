@@ -4,13 +4,11 @@ use std::collections::BTreeSet;
 
 use super::cubin::Cubin;
 use super::fatbin::{Entry, EntryKind, Fatbin};
-use super::{Content, Input, InputError};
+use super::{Builder, Content, Input, InputError, specific};
 use crate::ir::{Arch, Target};
-use crate::toolkit::Toolkit;
+use crate::toolkit::{Origin, Toolkit};
 
-/// Stands for the cards in use today.
-const CURRENT: Arch = Arch::new(90);
-/// Stands for those before independent thread scheduling.
+/// Stands for the cards before independent thread scheduling.
 const OLD: Arch = Arch::new(60);
 
 /// One build of an input.
@@ -18,6 +16,8 @@ const OLD: Arch = Arch::new(60);
 pub enum Recipe {
     /// Compile the source, or assemble the PTX.
     Build(Target),
+    /// Compile the source for this target, or for the oldest newer one that has all its instructions.
+    BuildFrom(Target),
     /// The input as it is; of a listing, the parts for these targets, or all if there are none.
     Read(Vec<Target>),
     /// An image in a fatbin. PTX is assembled for the target, as a driver would.
@@ -25,9 +25,17 @@ pub enum Recipe {
 }
 
 impl Recipe {
+    pub fn runs_nvcc(&self) -> bool {
+        match self {
+            Recipe::Build(_) | Recipe::BuildFrom(_) => true,
+            Recipe::Extract(entry, _) => entry.kind == EntryKind::Ptx,
+            Recipe::Read(_) => false,
+        }
+    }
+
     pub fn target(&self) -> Option<Target> {
         match self {
-            Recipe::Build(target) | Recipe::Extract(_, target) => Some(*target),
+            Recipe::Build(target) | Recipe::BuildFrom(target) | Recipe::Extract(_, target) => Some(*target),
             Recipe::Read(_) => None,
         }
     }
@@ -43,6 +51,36 @@ pub struct Plan {
     pub problems: Vec<String>,
 }
 
+impl Builder<'_> {
+    /// The builds of `input` that these flags come to.
+    pub fn plan(&self, input: &Input) -> Result<Plan, InputError> {
+        let mut named = self.flags.targets(self.toolkit)?;
+        let (Content::Source { text, .. }, Some(toolkit)) = (&input.content, self.toolkit) else {
+            return input.plan(&named, self.toolkit);
+        };
+        let implied = self.flags.implied_targets(toolkit)?;
+        if named.is_empty() && self.flags.origin == Origin::Build {
+            named.clone_from(&implied);
+        }
+        let mut plan = input.plan(&named, self.toolkit)?;
+        let mut further = implied;
+        if plan.is_default {
+            let guarded = specific::find(toolkit, self.flags, input.source(), text)?;
+            if guarded.replaces_current {
+                plan.recipes.retain(|recipe| !matches!(recipe, Recipe::BuildFrom(_)));
+            }
+            plan.notes.extend(guarded.note());
+            further.extend(guarded.wanted.into_iter().map(Target::from));
+        }
+        for target in further {
+            if !plan.recipes.iter().any(|recipe| recipe.target() == Some(target)) {
+                plan.recipes.push(Recipe::Build(target));
+            }
+        }
+        Ok(plan)
+    }
+}
+
 impl Input {
     /// The builds for the `named` targets, or for the defaults if there are none.
     pub fn plan(&self, named: &[Target], toolkit: Option<&Toolkit>) -> Result<Plan, InputError> {
@@ -56,18 +94,23 @@ impl Input {
             }
             (_, None) => Err(InputError::NoToolkit),
             (Content::Source { .. }, Some(toolkit)) if named.is_empty() => {
-                let old =
-                    Target { real: if toolkit.supports(OLD)? { OLD } else { CURRENT }, virtual_arch: OLD };
-                Ok(Plan { is_default: true, ..build(&[old, CURRENT.into()]) })
+                let old = Target {
+                    real: if toolkit.supports(OLD)? { OLD } else { Arch::CURRENT },
+                    virtual_arch: OLD,
+                };
+                Ok(Plan {
+                    is_default: true,
+                    ..of(vec![Recipe::Build(old), Recipe::BuildFrom(Arch::CURRENT.into())])
+                })
             }
             (Content::Source { .. }, _) => Ok(build(named)),
             (Content::Ptx(text), Some(toolkit)) => {
-                let targets = ptx_targets(ptx_arch(text).unwrap_or(CURRENT), named, toolkit)?;
+                let targets = ptx_targets(ptx_arch(text).unwrap_or(Arch::CURRENT), named, toolkit)?;
                 Ok(Plan { is_default: named.is_empty(), ..build(&targets) })
             }
             (Content::Cubin(bytes), _) => {
                 let own = Cubin::parse(bytes)?.target();
-                if !named.is_empty() && !named.iter().any(|target| runs_on(own.real, target.real)) {
+                if !named.is_empty() && !named.iter().any(|target| own.real.runs_on(target.real)) {
                     return Err(no_image(named, [own]));
                 }
                 Ok(of(vec![Recipe::Read(Vec::new())]))
@@ -94,15 +137,9 @@ fn ptx_targets(own: Arch, named: &[Target], toolkit: &Toolkit) -> Result<Vec<Tar
             .map(|target| if states_virtual(target) { *target } else { on(target.real) })
             .collect());
     }
-    let has_current = own.number < CURRENT.number && own.suffix.is_none();
+    let has_current = own.number < Arch::CURRENT.number && own.suffix.is_none();
     let has_own = !has_current || toolkit.supports(own)?;
-    Ok([has_own.then(|| on(own)), has_current.then(|| on(CURRENT))].into_iter().flatten().collect())
-}
-
-/// Whether a card of architecture `card` loads a cubin for `code`.
-pub(super) fn runs_on(code: Arch, card: Arch) -> bool {
-    let same_family = code.number / 10 == card.number / 10 && code.suffix != Some('a');
-    code.number == card.number || same_family && code.number < card.number
+    Ok([has_own.then(|| on(own)), has_current.then(|| on(Arch::CURRENT))].into_iter().flatten().collect())
 }
 
 pub(super) fn no_image(named: &[Target], held: impl IntoIterator<Item = impl ToString>) -> InputError {
@@ -150,12 +187,10 @@ impl Fatbin {
     /// What the driver picks on a card: a cubin that fits, or else the newest PTX that it can build.
     fn loaded_by(&self, target: Target) -> Option<Recipe> {
         let card = target.real;
-        let cubins = self.of_kind(EntryKind::Cubin).filter(|entry| runs_on(entry.arch, card));
+        let cubins = self.of_kind(EntryKind::Cubin).filter(|entry| entry.arch.runs_on(card));
         let cubin = cubins.max_by_key(|entry| (entry.arch == card, entry.arch));
-        let builds =
-            |arch: Arch| if arch.suffix.is_some() { runs_on(arch, card) } else { arch.number <= card.number };
         let is_asked_for = |entry: &Entry| target.virtual_arch != card && entry.arch == target.virtual_arch;
-        let ptx = self.of_kind(EntryKind::Ptx).filter(|entry| builds(entry.arch));
+        let ptx = self.of_kind(EntryKind::Ptx).filter(|entry| entry.arch.builds_for(card));
         match (cubin, ptx.max_by_key(|entry| (is_asked_for(entry), entry.arch))) {
             (_, Some(ptx)) if cubin.is_none() || is_asked_for(ptx) => {
                 let real = if ptx.arch.number == card.number { ptx.arch } else { card };
@@ -170,7 +205,7 @@ impl Fatbin {
         let cubins =
             self.of_kind(EntryKind::Cubin).map(|entry| Recipe::Extract(entry.clone(), entry.arch.into()));
         let (older, current): (Vec<Arch>, Vec<Arch>) =
-            cards.iter().partition(|card| card.number < CURRENT.number);
+            cards.iter().partition(|card| card.number < Arch::CURRENT.number);
         let built = self.of_kind(EntryKind::Ptx).filter_map(|ptx| {
             let mut loaded = current.iter().chain(&older).filter_map(|&card| self.loaded_by(card.into()));
             let used = loaded.find(|recipe| matches!(recipe, Recipe::Extract(entry, _) if entry == ptx));

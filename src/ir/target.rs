@@ -22,6 +22,9 @@ pub struct Target {
 pub struct InvalidTarget(String);
 
 impl Arch {
+    /// Stands for the cards in use today.
+    pub const CURRENT: Arch = Arch::new(90);
+
     pub const fn new(number: u16) -> Arch {
         Arch { number, suffix: None }
     }
@@ -31,6 +34,22 @@ impl Arch {
         let digits = text.strip_suffix(['a', 'f']).unwrap_or(text);
         let number = digits.parse().ok().filter(|number| (10..1000).contains(number))?;
         Some(Arch { number, suffix: text[digits.len()..].chars().next() })
+    }
+
+    /// Its arch-specific form, such as `90a`, if it is the plain form of one that has such.
+    pub fn specific(self) -> Option<Arch> {
+        (self.suffix.is_none() && self.number >= 90).then_some(Arch { suffix: Some('a'), ..self })
+    }
+
+    /// Whether a `card` loads a cubin of this architecture.
+    pub fn runs_on(self, card: Arch) -> bool {
+        let same_family = self.number / 10 == card.number / 10 && self.suffix != Some('a');
+        self.number == card.number || same_family && self.number < card.number
+    }
+
+    /// Whether a driver can build PTX of this architecture for a `card`.
+    pub fn builds_for(self, card: Arch) -> bool {
+        if self.suffix.is_some() { self.runs_on(card) } else { self.number <= card.number }
     }
 }
 

@@ -21,17 +21,18 @@ impl Toolkit {
             .map_err(|failure| self.require(arch).err().unwrap_or(failure))
     }
 
-    /// The cubin or PTX in a fatbin of one entry, decompressed.
-    pub fn extract(&self, fatbin: &[u8]) -> Result<Vec<u8>, ToolError> {
+    /// A cubin or PTX in a fatbin of one entry, decompressed. Under `nvcc -concat` an entry holds several.
+    pub fn extract(&self, fatbin: &[u8], position: usize) -> Result<Vec<u8>, ToolError> {
         let folder = scratch()?;
         let (path, output) = (folder.path().join("image.fatbin"), folder.path().join("output"));
         fs::write(&path, fatbin)?;
         fs::create_dir(&output)?;
         let mut command = self.command(Tool::Cuobjdump)?;
         run(command.args(["-xelf", "all", "-xptx", "all"]).arg(path).current_dir(&output), self.time_limit)?;
-        match fs::read_dir(output)?.next() {
-            Some(entry) => Ok(fs::read(entry?.path())?),
-            None => Err(ToolError::Unsupported("cuobjdump extracted nothing from it".to_owned())),
-        }
+        // They are named like `image.2.sm_90.cubin`.
+        let number = |name: &str| name.split('.').nth(1)?.parse::<usize>().ok();
+        let mut images = fs::read_dir(output)?.collect::<Result<Vec<_>, _>>()?;
+        images.sort_by_key(|image| number(&image.file_name().to_string_lossy()));
+        Ok(fs::read(images.get(position).ok_or(ToolError::NothingExtracted)?.path())?)
     }
 }

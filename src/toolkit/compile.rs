@@ -1,11 +1,10 @@
 //! nvcc: source to PTX, and PTX to a cubin.
 
-use std::collections::BTreeSet;
-use std::path::{self, Path, PathBuf};
+use std::path::{self, Path};
 use std::process::Command;
 use std::{fs, io};
 
-use super::{Flags, Tool, ToolError, Toolkit, run, scratch};
+use super::{Dependencies, Flags, Pass, Tool, ToolError, Toolkit, run, scratch};
 use crate::ir::{Arch, Target};
 
 /// What to compile.
@@ -23,29 +22,47 @@ pub struct Source<'a> {
 pub struct Translation {
     pub ptx: String,
     pub preprocessed: String,
-    /// The source and every header that it read.
-    pub dependencies: Vec<PathBuf>,
+    pub dependencies: Dependencies,
 }
+
+pub struct Compiled {
+    pub cubin: Vec<u8>,
+    pub target: Target,
+    pub translation: Translation,
+}
+
+/// `cuda::ptx` calls an undefined function with such a name where the target lacks an instruction.
+const NO_SUCH_INSTRUCTION: &str = "__cuda_ptx_";
 
 const KEEP_UNUSED: &str =
     "#undef __device__\n#define __device__ __location__(device) __attribute__((used))\n";
 
 impl Toolkit {
-    /// Builds `source` as nvcc would for `target`, with line information.
-    pub fn compile(
-        &self,
-        source: Source,
-        target: Target,
-        flags: &Flags,
-    ) -> Result<(Vec<u8>, Translation), ToolError> {
+    /// Builds `source` as nvcc would for `target`, with line information. Code that needs it gets the
+    /// arch-specific form of the target.
+    pub fn compile(&self, source: Source, target: Target, flags: &Flags) -> Result<Compiled, ToolError> {
         self.require(target.real)?;
         let flags = if source.keep_unused { &flags.with("-rdc=true") } else { flags };
+        let specific = target.real.specific().filter(|_| target.virtual_arch == target.real);
+        match (self.compile_exactly(source, target, flags), specific) {
+            (Err(error), Some(specific)) if error.may_be_about_the_target() => self
+                .compile_exactly(source, specific.into(), flags)
+                .map_err(|second| error.unless_graver(second)),
+            (result, _) => result,
+        }
+    }
+
+    fn compile_exactly(&self, source: Source, target: Target, flags: &Flags) -> Result<Compiled, ToolError> {
         let translation = self.translate(source, target.virtual_arch, flags)?;
         match self.assemble(&translation.ptx, target.real, flags) {
-            Ok(cubin) => Ok((cubin, translation)),
+            Ok(cubin) => Ok(Compiled { cubin, target, translation }),
             // One file of a program with separate compilation.
-            Err(error) if error.says("Unresolved extern") && !flags.is_relocatable() => {
-                self.compile(source, target, &flags.with("-rdc=true"))
+            Err(error) if error.lacks_a_definition() && !flags.is_relocatable() => {
+                let mut compiled = self.compile_exactly(source, target, &flags.with("-rdc=true"))?;
+                // Only the flags as they were given can be tried again.
+                compiled.translation.dependencies.outputs.clear();
+                compiled.translation.dependencies.extend(translation.dependencies);
+                Ok(compiled)
             }
             Err(error) => Err(error),
         }
@@ -53,7 +70,7 @@ impl Toolkit {
 
     fn translate(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Translation, ToolError> {
         let (known, flags) = self.stand_in(arch, flags)?;
-        let mut translation = self.front_end(source, known, &flags)?;
+        let mut translation = self.front_end(source, Pass::Device(arch), known, &flags)?;
         if known != arch {
             translation.ptx = retarget(&translation.ptx, arch);
         }
@@ -81,17 +98,25 @@ impl Toolkit {
         Ok(fs::read(output)?)
     }
 
-    /// The files that `source` reads, without compiling it.
-    pub fn dependencies(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Vec<PathBuf>, ToolError> {
+    /// What one pass of the preprocessor reads and makes of `source`, without compiling it.
+    pub fn dependencies(&self, source: Source, pass: Pass, flags: &Flags) -> Result<Dependencies, ToolError> {
+        let Pass::Device(arch) = pass else { return Ok(self.host_code(source, flags)?.dependencies) };
         let (arch, flags) = &self.stand_in(arch, flags)?;
         let folder = scratch()?;
+        let output = folder.path().join("output.ii");
         let mut command = self.nvcc(flags, folder.path())?;
         add_source(&mut command, source, folder.path())?;
-        let preprocessed = run(command.args(["-E", &format!("-arch=compute_{arch}")]), self.time_limit)?;
-        Ok(files_read(&preprocessed, source, flags))
+        run(command.args(["-E", &format!("-arch=compute_{arch}"), "-o"]).arg(&output), self.time_limit)?;
+        Ok(Dependencies::of(pass, &fs::read(output)?, source.path, &flags.directory, folder.path()))
     }
 
-    fn front_end(&self, source: Source, arch: Arch, flags: &Flags) -> Result<Translation, ToolError> {
+    fn front_end(
+        &self,
+        source: Source,
+        pass: Pass,
+        arch: Arch,
+        flags: &Flags,
+    ) -> Result<Translation, ToolError> {
         let folder = scratch()?;
         let output = folder.path().join("output.ptx");
         let mut command = self.nvcc(flags, folder.path())?;
@@ -99,14 +124,17 @@ impl Toolkit {
         command.args(["-ptx", &format!("-arch=compute_{arch}"), "-o"]).arg(&output);
         command.args(["-keep", "-keep-dir"]).arg(folder.path());
         run(&mut command, self.time_limit).map_err(explain_missing_host_compiler)?;
-        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let mut kept = fs::read_dir(folder.path())?.flatten().map(|entry| entry.path());
-        let preprocessed = kept.find(|path| path.extension().is_some_and(|extension| extension == "ii"));
-        let preprocessed = read(preprocessed.ok_or(io::Error::other("nvcc kept no preprocessed source"))?)?;
+        let kept = |extension: &str| {
+            let mut files = fs::read_dir(folder.path())?.flatten().map(|entry| entry.path());
+            let file = files.find(|path| path.extension().is_some_and(|own| own == extension));
+            Ok::<_, ToolError>(fs::read(file.ok_or(ToolError::NoSuchStep)?)?)
+        };
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let preprocessed = kept("ii")?;
         Ok(Translation {
-            ptx: read(output)?,
-            dependencies: files_read(&preprocessed, source, flags),
-            preprocessed,
+            ptx: text(&fs::read(output)?),
+            preprocessed: text(&preprocessed),
+            dependencies: Dependencies::of(pass, &preprocessed, source.path, &flags.directory, folder.path()),
         })
     }
 
@@ -115,7 +143,10 @@ impl Toolkit {
         if !flags.directory.as_os_str().is_empty() {
             command.current_dir(&flags.directory);
         }
-        command.env("TMPDIR", folder).args(&flags.arguments).args(["-w", "-Wno-deprecated-gpu-targets"]);
+        for name in super::flags::VARIABLES {
+            command.env_remove(name);
+        }
+        command.env("TMPDIR", folder).args(flags.command_line()?).args(["-w", "-Wno-deprecated-gpu-targets"]);
         if !flags.is_debug() {
             command.arg("-lineinfo");
         }
@@ -130,6 +161,21 @@ impl Flags {
 }
 
 impl ToolError {
+    /// ptxas refused an instruction, or the source itself refused to go on.
+    pub fn may_be_about_the_target(&self) -> bool {
+        [".target", "#error", "static assertion", NO_SUCH_INSTRUCTION].iter().any(|phrase| self.says(phrase))
+    }
+
+    /// The first refusal explains a failure best, but a tool that broke down must not go unreported.
+    pub fn unless_graver(self, later: ToolError) -> ToolError {
+        if matches!(later, ToolError::Failed { .. }) { self } else { later }
+    }
+
+    /// ptxas met a symbol that another file of the program has.
+    pub fn lacks_a_definition(&self) -> bool {
+        self.says("Unresolved extern") && !self.says(NO_SUCH_INSTRUCTION)
+    }
+
     fn renamed(mut self, scratch_file: &Path, name: &str) -> ToolError {
         if let ToolError::Failed { output, .. } = &mut self {
             *output = output.replace(&*scratch_file.to_string_lossy(), name);
@@ -173,31 +219,6 @@ pub(super) fn add_source(command: &mut Command, source: Source, folder: &Path) -
     fs::write(folder.join("input.cu"), wrapper)
 }
 
-/// The source, and the files that the preprocessor entered. `-MD` would run it a second time to say so.
-fn files_read(preprocessed: &str, source: Source, flags: &Flags) -> Vec<PathBuf> {
-    let markers = preprocessed.lines().filter_map(|line| line.strip_prefix("# 1 \"")?.rsplit_once('"'));
-    let entered = markers.filter(|(name, marks)| marks.starts_with(" 1") && !name.starts_with('<'));
-    let names: BTreeSet<_> = entered.map(|(name, _)| unescape(name)).collect();
-    let paths = names.iter().map(|name| flags.directory.join(name)).chain([source.path.to_owned()]);
-    paths.filter_map(|path| path::absolute(path).ok()).collect()
-}
-
-/// A marker's name is a C string, in which clang spells bytes beyond ASCII in octal.
-fn unescape(name: &str) -> String {
-    let (mut bytes, mut rest) = (Vec::new(), name.as_bytes());
-    loop {
-        let (byte, after) = match rest {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', after @ ..] => {
-                ((a & 7) << 6 | (b & 7) << 3 | c & 7, after)
-            }
-            [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
-            [] => return String::from_utf8_lossy(&bytes).into_owned(),
-        };
-        bytes.push(byte);
-        rest = after;
-    }
-}
-
 /// Rewrites the `.target` directive, so that ptxas schedules the code as it would for `arch`.
 pub fn retarget(ptx: &str, arch: Arch) -> String {
     let rewrite = |line: &str| match line.trim_start().strip_prefix(".target") {
@@ -210,17 +231,6 @@ pub fn retarget(ptx: &str, arch: Arch) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_files_read_are_those_entered_and_not_those_that_a_line_directive_names() {
-        let text = r#"# 1 "<built-in>" 1
-# 1 "/a b/q\"\303\251.h" 1 3
-# 1 "/renamed.h"
-# 1 "/main.cu" 2
-"#;
-        let source = Source { path: Path::new("/main.cu"), text: None, keep_unused: false };
-        assert_eq!(files_read(text, source, &Flags::default()), ["/a b/q\"é.h", "/main.cu"].map(Path::new));
-    }
 
     #[test]
     fn retargeting_keeps_the_other_options() {

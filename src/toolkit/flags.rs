@@ -1,9 +1,11 @@
 //! An nvcc command line, reduced to what decides the device code.
 
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
+use super::codes::{Codes, InvalidCode};
 use super::{ToolError, Toolkit};
-use crate::ir::{Arch, Target};
+use crate::ir::Target;
 
 /// Options that choose nvcc's phase or write files of their own.
 #[rustfmt::skip]
@@ -13,7 +15,8 @@ const DROPPED: &[&str] = &[
     "-MMD", "-MP", "--generate-dependencies-with-compile", "--generate-nonsystem-dependencies-with-compile",
     "--generate-dependency-targets", "-keep", "--keep", "-save-temps", "--save-temps", "-objtemp",
     "--objdir-as-tempdir", "-lineinfo", "--generate-line-info", "-dlto", "-lto", "--dlink-time-opt", "-v",
-    "--verbose", "-dryrun", "--dryrun",
+    "--verbose", "-dryrun", "--dryrun", "-ltoir", "--ltoir", "-gen-opt-lto", "--gen-opt-lto", "-optix-ir", "--optix-ir",
+    "-cuda", "--cuda", "--lto",
 ];
 #[rustfmt::skip]
 const DROPPED_WITH_VALUE: &[&str] = &[
@@ -30,6 +33,13 @@ const FORWARDING: &[&str] = &[
 const INCLUDE_FOLDER: &[&str] = &["-I", "--include-path", "-isystem", "--system-include"];
 const INCLUDE_FILE: &[&str] = &["-include", "--pre-include"];
 const HOST_COMPILER: &[&str] = &["-ccbin", "--compiler-bindir"];
+/// Other options whose value may be the next word.
+#[rustfmt::skip]
+const WITH_VALUE: &[&str] = &[
+    "-D", "--define-macro", "-U", "--undefine-macro", "-dopt", "--dopt",
+];
+/// nvcc takes flags from these, before and after its command line.
+pub(super) const VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 /// Response files may name others, and so themselves.
 const MAX_RESPONSE_FILES: usize = 100;
 const MAX_RESPONSE_MIB: u64 = 4;
@@ -40,64 +50,133 @@ pub struct Flags {
     pub directory: PathBuf,
     /// What is passed on.
     pub arguments: Vec<String>,
-    /// What `-arch`, `-code` and `-gencode` ask for. PTX alone counts as what a driver builds from it.
-    targets: Vec<Target>,
-    /// `-arch=all` or `all-major`, which only a toolkit can spell out.
-    all: Option<All>,
+    /// The response files that it was read from.
+    pub options_files: Vec<PathBuf>,
+    pub origin: Origin,
+    codes: Codes,
+    /// The targets were given to warplock itself, and nothing adds to them.
+    is_aimed: bool,
+    /// `-G` is added, and `-dopt` left out.
+    is_for_debugging: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum All {
-    Every,
-    Major,
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Origin {
+    #[default]
+    User,
+    /// The whole command of a build. If it names no architecture, nvcc's default is what ships.
+    Build,
+    /// Nothing builds the file this way, so it may well not compile.
+    Guess(Guess),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Guess {
+    /// The compile database lacks the file, and these are the flags of this neighbour.
+    Borrowed(PathBuf),
+    /// A C++ file that mentions a kernel.
+    Cpp,
+    /// The project leaves it to OptiX to make machine code.
+    Optix,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FlagsError {
+    #[error("nvcc's {0} needs a value")]
+    NoValue(String),
+    #[error(transparent)]
+    Code(#[from] InvalidCode),
+    #[error("the options file {} includes itself", .0.display())]
+    Circular(PathBuf),
+    #[error("cannot read the options file {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: String },
+    #[error("the options file {} has an open quote", .0.display())]
+    OpenQuote(PathBuf),
+    #[error("{0} has an open quote")]
+    Variable(&'static str),
 }
 
 impl Flags {
-    pub fn parse(arguments: &[String], directory: &Path) -> Result<Flags, String> {
+    pub fn parse(arguments: &[String], directory: &Path) -> Result<Flags, FlagsError> {
+        Flags::parse_command(arguments, directory, |_| false)
+    }
+
+    /// Leaves out each word that `is_input`, unless it is the value of an option.
+    pub fn parse_command(
+        arguments: &[String],
+        directory: &Path,
+        is_input: impl Fn(&str) -> bool,
+    ) -> Result<Flags, FlagsError> {
         let mut flags = Flags { directory: directory.to_owned(), ..Flags::default() };
         let (mut arch, mut code) = (None, None);
         let mut pending: Vec<String> = arguments.iter().rev().cloned().collect();
-        let mut response_files = 0;
         while let Some(argument) = pending.pop() {
             let (name, attached) = split_option(&argument);
             let mut value = || {
-                attached
-                    .map(str::to_owned)
-                    .or_else(|| pending.pop())
-                    .ok_or(format!("nvcc's {name} needs a value"))
+                let value = attached.map(str::to_owned).or_else(|| pending.pop());
+                value.ok_or_else(|| FlagsError::NoValue(name.to_owned()))
             };
             match name {
                 "-arch" | "--gpu-architecture" => arch = Some(value()?),
                 "-code" | "--gpu-code" => code = Some(value()?),
-                "-gencode" | "--generate-code" => flags.add_gencode(&value()?)?,
+                "-gencode" | "--generate-code" => flags.codes.add_gencode(&value()?)?,
                 "-dc" | "--device-c" => flags.arguments.push("-rdc=true".to_owned()),
                 "-optf" | "--options-file" => {
-                    for file in value()?.rsplit(',') {
-                        response_files += 1;
-                        if response_files > MAX_RESPONSE_FILES {
-                            return Err(format!("the options file {file} includes itself"));
+                    for file in value()?.rsplit(',').map(|name| directory.join(name)) {
+                        if flags.options_files.len() == MAX_RESPONSE_FILES {
+                            return Err(FlagsError::Circular(file));
                         }
-                        pending.extend(read_response_file(&directory.join(file))?.into_iter().rev());
+                        pending.extend(read_response_file(&file)?.into_iter().rev());
+                        flags.options_files.push(file);
                     }
                 }
-                _ if [INCLUDE_FOLDER, INCLUDE_FILE, HOST_COMPILER].concat().contains(&name) => {
+                _ if [INCLUDE_FOLDER, INCLUDE_FILE, HOST_COMPILER, WITH_VALUE].concat().contains(&name) => {
                     flags.arguments.extend([name.to_owned(), value()?]);
                 }
                 _ if DROPPED_WITH_VALUE.contains(&name) => drop(value()?),
                 _ if FORWARDING.contains(&name) => flags.arguments.push(format!("{name}={}", value()?)),
-                _ if DROPPED.contains(&name) => {}
+                _ if DROPPED.contains(&name) || !name.starts_with('-') && is_input(&argument) => {}
                 _ => flags.arguments.push(argument),
             }
         }
         if let Some(arch) = arch {
-            flags.add_targets(&arch, code.as_deref())?;
+            flags.codes.add(&arch, code.as_deref())?;
         }
         Ok(flags)
     }
 
-    /// Whether device code is built for debugging.
+    /// What [`VARIABLES`] hold.
+    fn environment(&self) -> Result<[Flags; 2], FlagsError> {
+        let [before, after] = VARIABLES.map(|name| {
+            let words = shlex::split(&env::var_os(name).unwrap_or_default().to_string_lossy());
+            Flags::parse(&words.ok_or(FlagsError::Variable(name))?, &self.directory)
+        });
+        Ok([before?, after?])
+    }
+
+    /// All that nvcc is given. The environment's flags are among them, so that it sets no target unseen.
+    pub(super) fn command_line(&self) -> Result<Vec<String>, FlagsError> {
+        let [before, after] = self.environment()?;
+        let mut words = [before.arguments, self.arguments.clone(), after.arguments].concat();
+        if self.is_for_debugging {
+            while let Some(position) = words.iter().position(|word| is_dopt(word)) {
+                words.drain(position..words.len().min(position + 2));
+            }
+            words.push("-G".to_owned());
+        }
+        Ok(words)
+    }
+
+    /// Whether device code is built for debugging, and not optimised.
     pub fn is_debug(&self) -> bool {
-        self.arguments.iter().any(|argument| argument == "-G" || argument == "--device-debug")
+        let words = self.command_line().unwrap_or_default();
+        words.iter().any(|word| word == "-G" || word == "--device-debug")
+            && !words.iter().any(|word| is_dopt(word))
+    }
+
+    /// These flags, changed so that [`Flags::is_debug`] holds.
+    pub fn for_debugging(&self) -> Flags {
+        Flags { is_for_debugging: true, ..self.clone() }
     }
 
     pub fn with(&self, argument: &str) -> Flags {
@@ -108,56 +187,51 @@ impl Flags {
 
     /// These flags and then `later`, whose targets replace these if it names any.
     pub fn followed_by(&self, later: &Flags) -> Flags {
-        let aimed = if later.targets.is_empty() && later.all.is_none() { self } else { later };
+        let aimed = if later.codes.is_empty() { self } else { later };
         let (directory, arguments) = if self.arguments.is_empty() && !later.arguments.is_empty() {
             (&later.directory, later.arguments.clone())
         } else {
             (&self.directory, [self.arguments.clone(), later.arguments_from_anywhere()].concat())
         };
-        Flags { directory: directory.clone(), arguments, ..aimed.clone() }
+        let options_files = [&self.options_files[..], &later.options_files].concat();
+        let origin = self.origin.clone();
+        Flags { directory: directory.clone(), arguments, options_files, origin, ..aimed.clone() }
     }
 
     /// Replaces the targets, unless `targets` is empty.
     pub fn aim_at(&mut self, targets: &[Target]) {
         if !targets.is_empty() {
-            (self.targets, self.all) = (targets.to_vec(), None);
+            (self.codes, self.is_aimed) = (Codes::exactly(targets), true);
         }
     }
 
     /// Empty if none is named.
     pub fn targets(&self, toolkit: Option<&Toolkit>) -> Result<Vec<Target>, ToolError> {
-        let mut targets = self.targets.clone();
-        if let Some((all, toolkit)) = self.all.zip(toolkit) {
-            let archs = toolkit.archs()?;
-            let is_wanted = |arch: &&Arch| {
-                all == All::Every || arch.number.is_multiple_of(10) || archs.first() == Some(arch)
-            };
-            targets.extend(archs.iter().filter(is_wanted).map(|&arch| Target::from(arch)));
+        if self.codes.is_empty() {
+            return Ok(Vec::new());
         }
-        targets.sort();
-        targets.dedup();
-        Ok(targets)
+        Ok(self.codes.targets(toolkit.map(Toolkit::archs).transpose()?.unwrap_or_default()))
     }
 
-    pub fn include_folders(&self) -> Vec<PathBuf> {
-        self.values_of(INCLUDE_FOLDER)
-            .flat_map(|list| list.split(','))
-            .map(|path| self.absolute(path))
-            .collect()
+    /// What a source is built for although these flags do not name it: the environment's targets, or
+    /// nvcc's default.
+    pub fn implied_targets(&self, toolkit: &Toolkit) -> Result<Vec<Target>, ToolError> {
+        let mut implied = self.environment()?.map(|flags| flags.codes).to_vec();
+        implied.retain(|codes| !codes.is_empty() && !self.is_aimed);
+        if self.origin == Origin::Build && self.codes.is_empty() && implied.is_empty() {
+            implied.extend(toolkit.invocation(self)?.default_arch.map(Codes::with_ptx));
+        }
+        let targets = implied.iter().map(|codes| Ok(codes.targets(toolkit.archs()?)));
+        Ok(targets.collect::<Result<Vec<_>, ToolError>>()?.concat())
     }
 
-    /// The compiler that nvcc preprocesses with.
-    pub fn host_compiler(&self) -> Option<PathBuf> {
-        which::which_in(
-            self.values_of(HOST_COMPILER).last().unwrap_or("gcc"),
-            std::env::var_os("PATH"),
-            self.absolute("."),
-        )
-        .ok()
-    }
-
-    fn values_of<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a str> {
-        self.arguments.windows(2).filter(|pair| names.contains(&&*pair[0])).map(|pair| &*pair[1])
+    /// Whether headers can come from elsewhere than the source's own folder and the system's.
+    pub fn adds_headers(&self) -> bool {
+        let names_some = |word: &String| {
+            [INCLUDE_FOLDER, INCLUDE_FILE, FORWARDING].concat().contains(&split_option(word).0)
+        };
+        self.command_line().unwrap_or_default().iter().any(names_some)
+            || ["CPATH", "CPLUS_INCLUDE_PATH", "INCLUDES"].iter().any(|name| env::var_os(name).is_some())
     }
 
     fn absolute(&self, path: &str) -> PathBuf {
@@ -180,39 +254,10 @@ impl Flags {
         }
         arguments
     }
+}
 
-    fn add_gencode(&mut self, value: &str) -> Result<(), String> {
-        let unquoted = value.replace(['"', '\'', '\\', '[', ']', ' '], "");
-        let arch_first = || unquoted.strip_prefix("arch=")?.split_once(",code=");
-        let code_first =
-            || unquoted.strip_prefix("code=")?.split_once(",arch=").map(|(code, arch)| (arch, code));
-        let (arch, code) = arch_first().or_else(code_first).ok_or(format!("cannot read -gencode {value}"))?;
-        self.add_targets(arch, Some(code))
-    }
-
-    fn add_targets(&mut self, arch: &str, code: Option<&str>) -> Result<(), String> {
-        match arch {
-            "all" => self.all = Some(All::Every),
-            "all-major" => self.all = Some(All::Major),
-            // The card that the project is built on need not be in this machine: the defaults stand in.
-            "native" => {}
-            _ => {
-                let virtual_arch = parse_arch(arch)?;
-                let codes: Vec<_> = code.unwrap_or(arch).split(',').collect();
-                for code in codes.iter().filter(|code| !code.contains("compute_")) {
-                    self.targets.push(Target { real: parse_arch(code)?, virtual_arch });
-                }
-                // `-arch=sm_60` ships PTX too, which keeps its old scheduling on any newer card.
-                let ships_ptx = code.is_none() || codes.iter().any(|code| code.contains("compute_"));
-                let only_ptx = codes.iter().all(|code| code.contains("compute_"));
-                if only_ptx || ships_ptx && virtual_arch.number < 70 {
-                    let real = if virtual_arch.number < 70 { Arch::new(90) } else { virtual_arch };
-                    self.targets.push(Target { real, virtual_arch });
-                }
-            }
-        }
-        Ok(())
-    }
+fn is_dopt(word: &str) -> bool {
+    word == "-dopt" || word == "--dopt"
 }
 
 /// An option's name, and its value if that is in the same word.
@@ -226,23 +271,19 @@ fn split_option(argument: &str) -> (&str, Option<&str>) {
     argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value)))
 }
 
-fn parse_arch(name: &str) -> Result<Arch, String> {
-    let number =
-        name.trim_matches(['"', '[', ']']).split_once('_').and_then(|(_, number)| Arch::parse(number));
-    number.ok_or(format!("`{name}` is not an architecture; write one like sm_90"))
-}
-
-fn read_response_file(path: &Path) -> Result<Vec<String>, String> {
-    let bytes = std::fs::File::open(path)
-        .and_then(|file| super::read_bounded(file, MAX_RESPONSE_MIB))
-        .map_err(|cause| format!("cannot read the options file {}: {cause}", path.display()))?;
-    shlex::split(&String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace('\r', ""))
-        .ok_or(format!("the options file {} has an open quote", path.display()))
+fn read_response_file(path: &Path) -> Result<Vec<String>, FlagsError> {
+    let unreadable =
+        |cause: io::Error| FlagsError::Unreadable { path: path.to_owned(), cause: cause.to_string() };
+    let bytes = std::fs::File::open(path).and_then(|file| super::read_bounded(file, MAX_RESPONSE_MIB));
+    let bytes = bytes.map_err(unreadable)?;
+    shlex::split(&encoding_rs::UTF_8.decode(&bytes).0.replace('\r', ""))
+        .ok_or_else(|| FlagsError::OpenQuote(path.to_owned()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ir::Arch;
 
     fn parse(line: &str) -> Flags {
         Flags::parse(&shlex::split(line).unwrap(), Path::new("")).unwrap()
@@ -280,8 +321,17 @@ mod tests {
         let from =
             |line: &str, folder: &str| Flags::parse(&shlex::split(line).unwrap(), Path::new(folder)).unwrap();
         let merged = from("-Ia -arch=sm_80", "/build").followed_by(&from("-isystem=b,c -arch=sm_90", "/src"));
-        assert_eq!(merged.include_folders(), ["/build/a", "/src/b", "/src/c"].map(PathBuf::from));
+        assert_eq!(merged.directory, Path::new("/build"));
+        assert_eq!(merged.arguments, ["-I", "a", "-isystem", "/src/b,/src/c"]);
         assert_eq!(merged.targets(None).unwrap(), [Arch::new(90).into()]);
+    }
+
+    #[test]
+    fn debug_information_with_optimisation_is_no_debug_build() {
+        assert!(parse("-G").is_debug());
+        for line in ["-G -dopt=on", "--device-debug --dopt on", "-dopt on"] {
+            assert!(!parse(line).is_debug() && parse(line).for_debugging().is_debug(), "{line}");
+        }
     }
 
     #[test]
@@ -293,6 +343,6 @@ mod tests {
             Flags::parse(&["-DA", "--options-file", file, "-DC"].map(String::from), folder.path())
         };
         assert_eq!(parse("a.rsp").unwrap().arguments, ["-DA", "-I", "my include", "-DB", "-DC"]);
-        assert!(parse("loop.rsp").unwrap_err().contains("includes itself"));
+        assert!(parse("loop.rsp").unwrap_err().to_string().contains("includes itself"));
     }
 }

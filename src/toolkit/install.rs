@@ -161,7 +161,7 @@ fn install_with(client: Client, program: &Path, prefix: &Path) -> Result<Toolkit
     run(&mut client.command(program, prefix), TIME_LIMIT)?;
     let toolkit = locate::in_folder(prefix, "warplock's own install")
         .filter(|toolkit| Tool::ALL.iter().all(|tool| tool.in_folder(&toolkit.bin).is_some()))
-        .ok_or_else(|| ToolError::Unsupported(format!("{} left tools out", program.display())))?;
+        .ok_or_else(|| ToolError::Missing { tool: "nvcc", bin: prefix.into() })?;
     fs::write(prefix.join(MARKER), toolkit.version()?)?;
     Ok(toolkit)
 }

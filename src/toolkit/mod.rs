@@ -2,31 +2,39 @@
 
 mod binary_tools;
 mod cache;
+mod codes;
 mod compile;
+mod dependencies;
 mod flags;
+mod host;
 mod install;
 mod leftovers;
 mod locate;
 mod process;
 mod program;
+mod steps;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 pub use cache::Cache;
-pub use compile::{Source, retarget};
-pub use flags::Flags;
+pub use compile::{Compiled, Source, Translation, retarget};
+pub use dependencies::{Dependencies, Pass, marked_path};
+pub use flags::{Flags, FlagsError, Guess, Origin};
+pub use host::{HostCode, LAUNCH_MARK};
 #[cfg(test)]
 pub use install::install_under;
 pub use install::{Client, install};
 pub use leftovers::abandon;
 use leftovers::scratch;
 pub use locate::locate;
-pub use process::{ToolError, run};
+pub use process::{ToolError, capture, printed_path, run};
 
 use crate::ir::Arch;
 
@@ -68,11 +76,18 @@ pub struct Toolkit {
     /// For each run of a tool.
     pub time_limit: Duration,
     archs: OnceLock<Vec<Arch>>,
+    invocations: Mutex<FxHashMap<Flags, Arc<steps::Invocation>>>,
 }
 
 impl Toolkit {
     fn new(bin: PathBuf, origin: &'static str) -> Toolkit {
-        Toolkit { bin, origin, time_limit: Duration::from_secs(900), archs: OnceLock::new() }
+        Toolkit {
+            bin,
+            origin,
+            time_limit: Duration::from_secs(900),
+            archs: OnceLock::new(),
+            invocations: Mutex::default(),
+        }
     }
 
     /// Distributions package the binary tools apart from nvcc, so PATH is searched too.
@@ -133,18 +148,12 @@ impl Toolkit {
             75 | 80 | 86..=90 | 100 | 103 | 110 | 120 | 121 => "CUDA 13 does",
             _ => "`warplock toolkit` lists the targets that it has",
         };
-        Err(ToolError::Unsupported(format!("CUDA {} does not know sm_{arch}; {remedy}", self.version()?)))
+        Err(ToolError::UnknownArch { version: self.version()?, arch, remedy })
     }
 
     fn command(&self, tool: Tool) -> Result<Command, ToolError> {
-        self.path_of(tool).map(Command::new).ok_or_else(|| {
-            ToolError::Unsupported(format!(
-                "{name} is neither in {} nor on PATH; install CUDA's cuda-{name} package, or run \
-                 `warplock toolkit install`",
-                self.bin.display(),
-                name = tool.name()
-            ))
-        })
+        let missing = || ToolError::Missing { tool: tool.name(), bin: self.bin.clone() };
+        self.path_of(tool).map(Command::new).ok_or_else(missing)
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use wait_timeout::ChildExt;
 
+use super::flags::FlagsError;
 use super::leftovers::Family;
+use crate::ir::Arch;
 
 /// In lower case, what compilers say when they or the machine broke down, whatever the code.
 const BREAKDOWNS: [&str; 11] = [
@@ -37,8 +39,19 @@ pub enum ToolError {
     /// Unlike a failure, this says nothing about the tool's input.
     #[error("{tool} broke down ({status}){}{output}", if output.is_empty() { "" } else { ":\n" })]
     BrokeDown { tool: String, status: ExitStatus, output: String },
-    #[error("{0}")]
-    Unsupported(String),
+    #[error(
+        "{tool} is neither in {} nor on PATH; install CUDA's cuda-{tool} package, or run `warplock toolkit install`",
+        bin.display()
+    )]
+    Missing { tool: &'static str, bin: PathBuf },
+    #[error("CUDA {version} does not know sm_{arch}; {remedy}")]
+    UnknownArch { version: String, arch: Arch, remedy: &'static str },
+    #[error("cuobjdump extracted nothing from it")]
+    NothingExtracted,
+    #[error("nvcc does not build in the steps that warplock knows")]
+    NoSuchStep,
+    #[error(transparent)]
+    Flags(#[from] FlagsError),
     #[error("cannot use a temporary file: {0}")]
     Scratch(#[from] io::Error),
 }
@@ -50,8 +63,27 @@ impl ToolError {
     }
 }
 
-/// Returns what `command` printed to stdout.
+pub struct Printed {
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+/// Returns the text that `command` printed to stdout.
 pub fn run(command: &mut Command, limit: Duration) -> Result<String, ToolError> {
+    // A listing may be large, and is not copied if it is valid.
+    let text = String::from_utf8(capture(command, limit)?.stdout);
+    Ok(text.unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+}
+
+/// A path as a tool printed it, which need not be text.
+pub fn printed_path(bytes: &[u8]) -> PathBuf {
+    #[cfg(unix)]
+    return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into();
+    #[cfg(not(unix))]
+    return String::from_utf8_lossy(bytes).into_owned().into();
+}
+
+pub fn capture(command: &mut Command, limit: Duration) -> Result<Printed, ToolError> {
     let program = Path::new(command.get_program());
     let tool = program.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     // Files never fill up as pipes do, so no thread has to drain them.
@@ -65,10 +97,11 @@ pub fn run(command: &mut Command, limit: Duration) -> Result<String, ToolError> 
         child.wait()?;
         return Err(ToolError::TimedOut { tool, limit });
     };
+    let (stdout, stderr) = (read_back(stdout)?, read_back(stderr)?);
     if status.success() {
-        return Ok(read_back(stdout)?);
+        return Ok(Printed { stdout, stderr });
     }
-    let output = (read_back(stderr)? + &read_back(stdout)?).trim_end().to_owned();
+    let output = String::from_utf8_lossy(&[stderr, stdout].concat()).trim_end().to_owned();
     if has_broken_down(status, &output) {
         family.kill();
         return Err(ToolError::BrokeDown { tool, status, output });
@@ -96,12 +129,11 @@ fn unnamed_file() -> io::Result<File> {
 #[cfg(not(target_os = "linux"))]
 use tempfile::tempfile as unnamed_file;
 
-fn read_back(mut file: File) -> io::Result<String> {
+fn read_back(mut file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    Ok(bytes)
 }
 
 #[cfg(all(test, unix))]

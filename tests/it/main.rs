@@ -22,6 +22,7 @@ mod referee;
 mod reports;
 mod sim;
 mod support;
+mod targets;
 mod team;
 mod toolkit;
 mod trouble;
