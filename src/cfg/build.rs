@@ -7,7 +7,7 @@ use petgraph::visit::{DfsPostOrder, Walker};
 use rustc_hash::FxHashMap;
 
 use super::context::{Contexts, Frame, FrameId};
-use super::{Block, BlockId, Cfg, Dominance, End, Loops, Mark, Region, Site};
+use super::{Block, BlockId, Cfg, Dominance, End, Loops, Mark, Point, Region};
 use crate::ir::{BranchWhen, Callee, Function, InstrIndex, Module, Op, Reconvergence, Token};
 
 /// Instructions in one kernel once its calls are expanded.
@@ -139,7 +139,7 @@ struct Builder<'p, 'm> {
     owners: FxHashMap<FrameId, usize>,
     starts: Vec<Start>,
     known: FxHashMap<Start, BlockId>,
-    opaque_calls: Vec<Site>,
+    opaque_calls: Vec<Point>,
     problems: Vec<String>,
 }
 
@@ -321,7 +321,7 @@ impl<'m> Builder<'_, 'm> {
             }
             _ if matches!(callee, Callee::Named(name) if &**name == "__assertfail") => Ok(End::Trap),
             _ => {
-                self.opaque_calls.push(Site { block: id, instruction: here.instruction });
+                self.opaque_calls.push(Point { block: id, instruction: here.instruction });
                 Ok(self.goto(here.at(here.instruction + 1)))
             }
         }
@@ -333,7 +333,7 @@ impl<'m> Builder<'_, 'm> {
         if top.is_some_and(|(_, frame)| {
             frame.token == Token::Return && frame.resume.abs_diff(here.instruction) <= 2
         }) {
-            self.opaque_calls.push(Site { block: id, instruction: here.instruction });
+            self.opaque_calls.push(Point { block: id, instruction: here.instruction });
             return self.pop(here, Token::Return, mark);
         }
         self.lose(
@@ -378,7 +378,7 @@ impl<'m> Builder<'_, 'm> {
             }
         }
         let mut opaque_calls = self.opaque_calls;
-        opaque_calls.iter_mut().for_each(|site| renumber(&mut site.block));
+        opaque_calls.iter_mut().for_each(|point| renumber(&mut point.block));
         opaque_calls.sort();
         let (dominance, loops) = (Dominance::new(&blocks), Loops::new(&blocks));
         let mut cfg =

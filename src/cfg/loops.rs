@@ -51,10 +51,7 @@ impl Loops {
     }
 
     fn around(&self, block: BlockId) -> impl Iterator<Item = BlockId> + '_ {
-        std::iter::successors(self.innermost[block.index()], |header| {
-            super::effort::spend(1);
-            self.outer.get(header).copied()
-        })
+        std::iter::successors(self.innermost[block.index()], |header| self.outer.get(header).copied())
     }
 }
 

@@ -6,7 +6,7 @@
 
 mod build;
 mod context;
-pub mod effort;
+
 mod loops;
 mod tree;
 
@@ -35,7 +35,7 @@ impl BlockId {
 
 /// An instruction in its context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Site {
+pub struct Point {
     pub block: BlockId,
     pub instruction: u32,
 }
@@ -108,7 +108,7 @@ pub struct Cfg<'m> {
     dominance: Dominance,
     loops: Loops,
     /// Calls that were not followed: recursive, external or unresolved.
-    pub opaque_calls: Vec<Site>,
+    pub opaque_calls: Vec<Point>,
     /// Control flow that could not be understood.
     pub problems: Vec<String>,
 }
@@ -117,7 +117,6 @@ impl<'m> Index<BlockId> for Cfg<'m> {
     type Output = Block<'m>;
 
     fn index(&self, block: BlockId) -> &Block<'m> {
-        effort::spend(1);
         &self.blocks[block.index()]
     }
 }
@@ -131,19 +130,19 @@ impl<'m> Cfg<'m> {
         (0..self.blocks.len() as u32).map(BlockId)
     }
 
-    pub fn instruction(&self, site: Site) -> &'m Instruction {
-        &self[site.block].function.instructions[site.instruction as usize]
+    pub fn instruction(&self, point: Point) -> &'m Instruction {
+        &self[point.block].function.instructions[point.instruction as usize]
     }
 
     /// The instruction that ends `block`.
-    pub fn last(&self, block: BlockId) -> Site {
+    pub fn last(&self, block: BlockId) -> Point {
         let instructions = &self[block].instructions;
-        Site { block, instruction: instructions.end.saturating_sub(1).max(instructions.start) }
+        Point { block, instruction: instructions.end.saturating_sub(1).max(instructions.start) }
     }
 
-    /// The source line of `site`, then the lines that it was inlined at or called from.
-    pub fn source(&self, site: Site) -> Vec<SourceLine> {
-        let chain = std::iter::once(self.instruction(site)).chain(self.calls(site.block));
+    /// The source line of `point`, then the lines that it was inlined at or called from.
+    pub fn source(&self, point: Point) -> Vec<SourceLine> {
+        let chain = std::iter::once(self.instruction(point)).chain(self.calls(point.block));
         chain.filter_map(|instruction| instruction.source.as_deref()).flatten().cloned().collect()
     }
 
@@ -163,7 +162,7 @@ impl<'m> Cfg<'m> {
     }
 
     /// Whether `from` leads to `to` without going round a loop.
-    pub fn leads_to(&self, from: Site, to: Site) -> bool {
+    pub fn leads_to(&self, from: Point, to: Point) -> bool {
         if from.block >= to.block {
             return from.block == to.block && from.instruction < to.instruction;
         }
@@ -179,7 +178,7 @@ impl<'m> Cfg<'m> {
     }
 
     /// Whether every path to `later` passes `earlier` first.
-    pub fn always_precedes(&self, earlier: Site, later: Site) -> bool {
+    pub fn always_precedes(&self, earlier: Point, later: Point) -> bool {
         earlier < later && self.dominates(earlier.block, later.block)
     }
 }

@@ -144,12 +144,13 @@ impl<'a> Explainer<'a> {
 /// For a kernel with no fault: a note on its first wait, which the search for a launch heads for.
 fn goal(kernel: &Kernel, target: Option<Target>) -> Reported {
     let (flow, cfg) = (kernel.flow, &kernel.flow.cfg);
-    let site = kernel.waits.first().map_or(cfg.last(crate::cfg::BlockId::ENTRY), |wait| flow[wait.poll].site);
-    let instruction = cfg.instruction(site);
+    let point =
+        kernel.waits.first().map_or(cfg.last(crate::cfg::BlockId::ENTRY), |wait| flow[wait.poll].point);
+    let instruction = cfg.instruction(point);
     let label = Label {
         role: Role::Wait,
         message: String::new(),
-        function: cfg[site.block].function.name.clone(),
+        function: cfg[point.block].function.name.clone(),
         address: instruction.address,
         instruction: instruction.text.clone(),
         text_line: instruction.text_line,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::graph::Graph;
 use crate::analysis::{Escape, EventId, Kernel, Lock, Memory, Operation, Rivals, Wait};
-use crate::cfg::{BlockId, Site};
+use crate::cfg::{BlockId, Point};
 use crate::ir::{AtomicOp, Instruction, Op, SourceLine};
 use crate::rules::Role;
 use crate::sim::Step;
@@ -47,7 +47,7 @@ pub struct Watched<'m> {
     pub yields: Option<usize>,
     pub progress: Progress,
     /// The parts that its instructions play, the poll or acquire first.
-    pub roles: Vec<(Role, Site, &'static str)>,
+    pub roles: Vec<(Role, Point, &'static str)>,
 }
 
 /// How a wait takes a lock.
@@ -78,10 +78,10 @@ pub fn find<'m>(kernel: &'m Kernel, graph: &Graph<'m>) -> Vec<Watched<'m>> {
 
 fn watched<'m>(kernel: &'m Kernel, graph: &Graph<'m>, wait: &Wait) -> Watched<'m> {
     let (flow, cfg) = (kernel.flow, &kernel.flow.cfg);
-    let row = |site: Site| graph.row_of(cfg.instruction(site));
+    let row = |point: Point| graph.row_of(cfg.instruction(point));
     let spot = |event: EventId| {
-        let site = flow[event].site;
-        Spot { instruction: cfg.instruction(site), calls: cfg.calls(site.block).collect() }
+        let point = flow[event].point;
+        Spot { instruction: cfg.instruction(point), calls: cfg.calls(point.block).collect() }
     };
     let lock = kernel.locks.iter().find(|lock| std::ptr::eq(kernel.wait_of(lock), wait));
     let taking = match wait.acquire {
@@ -96,7 +96,7 @@ fn watched<'m>(kernel: &'m Kernel, graph: &Graph<'m>, wait: &Wait) -> Watched<'m
     };
     let header = wait.cycle.iter().min().and_then(|&first| cfg.loop_of(first));
     let rows_of = |&block: &BlockId| {
-        cfg[block].instructions.clone().map(move |instruction| Site { block, instruction })
+        cfg[block].instructions.clone().map(move |instruction| Point { block, instruction })
     };
     let body = header.map_or(&wait.cycle[..], |header| cfg.loop_body(header)).iter().flat_map(rows_of);
     let tests =
@@ -107,21 +107,22 @@ fn watched<'m>(kernel: &'m Kernel, graph: &Graph<'m>, wait: &Wait) -> Watched<'m
             event.memory().filter(is_test).map(|_| id)
         });
     let mut roles = match lock {
-        Some(lock) => vec![(Role::Acquire, flow[lock.acquire].site, "the lock is taken here")],
-        None => vec![(Role::Wait, flow[wait.poll].site, "the word is read again in each pass")],
+        Some(lock) => vec![(Role::Acquire, flow[lock.acquire].point, "the lock is taken here")],
+        None => vec![(Role::Wait, flow[wait.poll].point, "the word is read again in each pass")],
     };
     roles.push((Role::Spin, wait.spin(flow), "back for another try"));
-    roles.extend(wait.yields.map(|site| (Role::Yield, site, "spinning lanes let the others run here")));
+    roles.extend(wait.yields.map(|point| (Role::Yield, point, "spinning lanes let the others run here")));
     let releases = lock.iter().flat_map(|lock| &lock.releases);
-    roles.extend(releases.map(|&release| (Role::Release, flow[release].site, "the lock is given back here")));
+    roles
+        .extend(releases.map(|&release| (Role::Release, flow[release].point, "the lock is given back here")));
     Watched {
         polls: [wait.poll].into_iter().chain(wait.acquire).chain(tests).map(spot).collect(),
         taking,
         body: body.filter_map(row).collect(),
-        source: cfg.source(flow[wait.poll].site),
+        source: cfg.source(flow[wait.poll].point),
         spin: row(wait.spin(flow)),
         yields: wait.yields.and_then(row),
-        progress: lock.map_or(Progress::Flag, |lock| progress(kernel, lock, |event| row(flow[event].site))),
+        progress: lock.map_or(Progress::Flag, |lock| progress(kernel, lock, |event| row(flow[event].point))),
         roles,
     }
 }

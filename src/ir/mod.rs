@@ -3,8 +3,10 @@
 //! Every value is one 32-bit word and a predicate is 0 or 1; front ends split wider values.
 
 mod build;
+mod domain;
 mod expr;
 mod float;
+mod lanes;
 mod memory;
 mod op;
 mod prim;
@@ -12,8 +14,10 @@ mod program;
 mod real;
 mod target;
 
+pub use domain::*;
 pub use expr::*;
 pub use float::*;
+pub use lanes::*;
 pub use memory::*;
 pub use op::*;
 pub use prim::*;

@@ -61,8 +61,10 @@ fn met_elsewhere(kernel: &Kernel, mismatch: &Mismatch) -> Option<Draft> {
     let [Stop::Barrier(_), Stop::Barrier(_)] = mismatch.stops else { return None };
     let [(barrier, arriving), (other, absent)] = mismatch.sides(flow);
     let message = format!(
-        "{}{absent} never reach this barrier, where {arriving} of the same warp wait",
-        split.condition()
+        "{}{} this barrier, where {} in the same warp",
+        split.condition(),
+        absent.with("never reaches", "never reach"),
+        arriving.with("waits", "wait")
     );
     let severity = Severity::error_if(split.is_certain());
     // One lane counts for its warp under the token stack, and where the barrier is merely predicated.
@@ -73,25 +75,25 @@ fn met_elsewhere(kernel: &Kernel, mismatch: &Mismatch) -> Option<Draft> {
     } else {
         Draft::hang(severity, message, HELP)
     };
-    let branch = Some(split.site).filter(|&site| site != flow[barrier].site);
+    let branch = Some(split.point).filter(|&point| point != flow[barrier].point);
     Some(
         draft
-            .label(Role::Barrier, flow[barrier].site, format!("{arriving} wait here"))
+            .label(Role::Barrier, flow[barrier].point, arriving.with("waits here", "wait here"))
             .label(Role::Branch, branch, "the warp splits here")
-            .label(Role::Barrier, flow[other].site, format!("{absent} wait here instead")),
+            .label(Role::Barrier, flow[other].point, absent.with("waits here instead", "wait here instead")),
     )
 }
 
 fn skipped_by_waiter(kernel: &Kernel) -> Vec<Draft> {
     let flow = kernel.flow;
     let drafts = kernel.starvations().iter().filter_map(|(wait, starvation)| {
-let barrier = starvation.obstacle.skipped_barrier(kernel, &kernel.waits[*wait])?;
+let barrier = starvation.blocker.skipped_barrier(kernel, &kernel.waits[*wait])?;
         let (waiter, writer) = (starvation.waiter, starvation.writer);
         let message = format!("thread {waiter} never reaches this barrier: it stays alive, waiting for a write that comes after it");
         let draft = Draft::hang(Severity::error_if(starvation.needs == Needs::Nothing), message, ROLE_HELP)
-            .label(Role::Barrier, flow[barrier].site, format!("thread {writer} waits here for the whole block"))
-            .label(Role::Wait, flow[kernel.waits[*wait].poll].site, format!("thread {waiter} polls here"))
-            .label(Role::Release, flow[starvation.write].site, "so this write is never made");
+            .label(Role::Barrier, flow[barrier].point, format!("thread {writer} waits here for the whole block"))
+            .label(Role::Wait, flow[kernel.waits[*wait].poll].point, format!("thread {waiter} polls here"))
+            .label(Role::Release, flow[starvation.write].point, "so this write is never made");
         Some(draft)
     });
     drafts.collect()
@@ -109,7 +111,7 @@ fn cannot_fill(kernel: &Kernel, event: EventId) -> Option<Draft> {
         .filter(|(_, other)| matches!(other.action, Action::Barrier(other) if may_be_same(other.id)));
     let arrivals: Vec<_> = arrivals.map(|(id, _)| id).collect();
     let arrives = |warp: Rc<Warp>, id: EventId| {
-        warp.passes(flow[id].site.block).any(|warp| !warp.at(id).possible().is_empty())
+        warp.passes(flow[id].point.block).any(|warp| !warp.at(id).possible().is_empty())
     };
     let mut most = 0;
     for &scenario in &kernel.samples.scenarios {
@@ -128,7 +130,7 @@ fn cannot_fill(kernel: &Kernel, event: EventId) -> Option<Draft> {
     (most > 0).then(|| {
         Draft::hang(Severity::Error, message, COUNT_HELP).label(
             Role::Barrier,
-            flow[event].site,
+            flow[event].point,
             "it never fills",
         )
     })

@@ -66,12 +66,12 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
     let contention = kernel.contention(acquire)?;
     let escapes = kernel.escapes(wait, &contention.warp, |event| lock.releases.contains(&event));
     let stuck = escapes.iter().find_map(|escape| match *escape {
-        Escape::Stuck(release, parting) => Some((flow[release].site, parting)),
+        Escape::Stuck(release, parting) => Some((flow[release].point, parting)),
         Escape::Free(_) => None,
     });
     let draft =
         Draft::hang(Severity::error_if(contention.rivals == Rivals::Always), message(&contention), HELP)
-            .label(Role::Acquire, flow[acquire].site, "one lane wins the lock here")
+            .label(Role::Acquire, flow[acquire].point, "one lane wins the lock here")
             .label(Role::Spin, wait.spin(flow), "the others try again, and never give way");
     if let Some((release, parting)) = stuck {
         return Some(draft.parting(parting, "the winner").label(
@@ -83,13 +83,13 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
     // A lone `lock()` function leaves the release to its caller, which is further off still.
     let returns =
         flow.cfg.blocks().filter(|&block| flow.cfg[block].end == End::Exit).map(|block| flow.cfg.last(block));
-    let back = { returns }.find(|&site| matches!(flow.cfg.instruction(site).op, Op::Return { .. }))?;
+    let back = { returns }.find(|&point| matches!(flow.cfg.instruction(point).op, Op::Return { .. }))?;
     (flow.root().kind == FunctionKind::Device && lock.releases.is_empty())
         .then(|| draft.label(Role::Exit, back, "so the winner cannot return to release it"))
 }
 
 fn message(contention: &Contention) -> String {
-    let threads = contention.warp.describe(contention.lanes);
+    let threads = contention.warp.threads(contention.lanes);
     let stuck = "the winner cannot reach the release while the others spin";
     match contention.rivals {
         Rivals::Always => format!("{threads} share a warp and contend for this lock; {stuck}"),

@@ -1,7 +1,7 @@
 //! A lane waits for a write that another lane of its warp cannot get to make.
 
 use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, Kernel, Needs, Obstacle, Starvation, Wait};
+use crate::analysis::{Action, Blocker, Kernel, Needs, Starvation, Wait};
 
 pub(super) const RULE: Definition = Definition {
     check,
@@ -52,7 +52,7 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
 }
 
 fn report(kernel: &Kernel, wait: &Wait, starvation: &Starvation) -> Option<Draft> {
-    let (flow, &Starvation { write, obstacle, waiter, writer, needs }) = (kernel.flow, starvation);
+    let (flow, &Starvation { write, blocker, waiter, writer, needs }) = (kernel.flow, starvation);
     let when = match needs {
         Needs::Nothing => "",
         Needs::Data => "for some data or parameters, ",
@@ -62,24 +62,24 @@ fn report(kernel: &Kernel, wait: &Wait, starvation: &Starvation) -> Option<Draft
         let message = format!("{when}thread {waiter} waits for a write by thread {writer}, which {why}");
         Draft::hang(Severity::error_if(needs == Needs::Nothing), message, help).label(
             Role::Wait,
-            flow[wait.poll].site,
+            flow[wait.poll].point,
             format!("thread {waiter} polls here"),
         )
     };
-    let draft = match obstacle {
-        Obstacle::Divergence(parting) => start("shares its warp and cannot run while it spins", HELP)
+    let draft = match blocker {
+        Blocker::Divergence(parting) => start("shares its warp and cannot run while it spins", HELP)
             .label(Role::Spin, wait.spin(flow), "and tries again without giving way")
             .parting(parting, &format!("thread {writer}")),
-        Obstacle::Sync(_) if obstacle.skipped_barrier(kernel, wait).is_some() => return None,
-        Obstacle::Sync(sync) => {
+        Blocker::Sync(_) if blocker.skipped_barrier(kernel, wait).is_some() => return None,
+        Blocker::Sync(sync) => {
             let role =
                 if matches!(flow[sync].action, Action::Barrier(_)) { Role::Barrier } else { Role::WarpSync };
             start("first waits for it at a sync", SYNC_HELP).label(
                 role,
-                flow[sync].site,
+                flow[sync].point,
                 format!("thread {writer} waits here for thread {waiter}"),
             )
         }
     };
-    Some(draft.label(Role::Release, flow[write].site, "so this write is never made"))
+    Some(draft.label(Role::Release, flow[write].point, "so this write is never made"))
 }

@@ -59,8 +59,8 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
         let when = if is_certain { "" } else { "if data or parameters make the two addresses equal, " };
         let message = format!("{when}thread {} waits for a lock that it already holds", thread.0);
         Draft::hang(Severity::error_if(is_certain), message, HELP)
-            .label(Role::Wait, flow[inner].site, "it waits for the word here")
-            .label(Role::Acquire, flow[outer].site, "having taken it here")
+            .label(Role::Wait, flow[inner].point, "it waits for the word here")
+            .label(Role::Acquire, flow[outer].point, "having taken it here")
     };
     kernel
         .nestings()

@@ -1,8 +1,8 @@
-//! A finding as a rule writes it, in terms of sites.
+//! A finding as a rule writes it, in terms of points.
 
 use super::{Effect, Finding, Label, Role, Rule, Severity};
 use crate::analysis::{Flow, Parting};
-use crate::cfg::Site;
+use crate::cfg::Point;
 use crate::ir::FunctionKind;
 
 pub(super) struct Draft {
@@ -10,7 +10,7 @@ pub(super) struct Draft {
     effect: Effect,
     message: String,
     help: &'static str,
-    labels: Vec<(Role, Site, String)>,
+    labels: Vec<(Role, Point, String)>,
 }
 
 impl Severity {
@@ -29,8 +29,8 @@ impl Draft {
     }
 
     /// The first label is the place of the finding.
-    pub fn label(mut self, role: Role, site: impl Into<Option<Site>>, message: impl Into<String>) -> Draft {
-        self.labels.extend(site.into().map(|site| (role, site, message.into())));
+    pub fn label(mut self, role: Role, point: impl Into<Option<Point>>, message: impl Into<String>) -> Draft {
+        self.labels.extend(point.into().map(|point| (role, point, message.into())));
         self
     }
 
@@ -51,17 +51,17 @@ impl Draft {
     }
 
     pub fn finish(self, rule: Rule, flow: &Flow) -> Finding {
-        let label = |(role, site, message): (Role, Site, String)| {
-            let instruction = flow.cfg.instruction(site);
+        let label = |(role, point, message): (Role, Point, String)| {
+            let instruction = flow.cfg.instruction(point);
 
             Label {
                 role,
                 message,
-                function: flow.cfg[site.block].function.name.clone(),
+                function: flow.cfg[point.block].function.name.clone(),
                 address: instruction.address,
                 instruction: instruction.text.clone(),
                 text_line: instruction.text_line,
-                source: flow.cfg.source(site),
+                source: flow.cfg.source(point),
             }
         };
         let Draft { mut severity, effect, mut message, help, labels } = self;

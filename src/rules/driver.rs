@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::{Finding, Rule, Verdict, hoisted_poll};
 use crate::analysis::{Flow, Kernel, Refusal, Value};
-use crate::cfg::{Program, Site, effort};
+use crate::cfg::{Point, Program};
 use crate::ir::{Callee, Coherence, Expr, Function, FunctionKind, Instruction, Module, Op, Scope};
 
 /// Runs every rule on the kernels that are `wanted`, and on such device functions as nothing calls.
@@ -62,17 +62,13 @@ pub fn deleted_waits(optimised: &Module, without_waits: &[Arc<str>], reference: 
         reference.functions.iter().enumerate().filter(|(_, function)| function.kind == FunctionKind::Kernel);
     let lost = kernels.filter_map(|(index, kernel)| {
         // What cannot be analysed is reported by `check_module`.
-        let compare = || {
-            let after = match optimised.functions.iter().position(|function| function.name == kernel.name) {
-                Some(index) => Some(Flow::new(&after, index).ok()?),
-                None => without_waits.contains(&kernel.name).then_some(None)?,
-            };
-            let before = Flow::new(&before, index).ok()?;
-            let drafts =
-                hoisted_poll::deleted(&Kernel::new(&before), after.as_ref().map(Kernel::new).as_ref());
-            Some(drafts.into_iter().map(|draft| draft.finish(Rule::HoistedPoll, &before)).collect::<Vec<_>>())
+        let after = match optimised.functions.iter().position(|function| function.name == kernel.name) {
+            Some(index) => Some(Flow::new(&after, index).ok()?),
+            None => without_waits.contains(&kernel.name).then_some(None)?,
         };
-        effort::within(effort::MAX_STEPS, compare).ok()?
+        let before = Flow::new(&before, index).ok()?;
+        let drafts = hoisted_poll::deleted(&Kernel::new(&before), after.as_ref().map(Kernel::new).as_ref());
+        Some(drafts.into_iter().map(|draft| draft.finish(Rule::HoistedPoll, &before)).collect::<Vec<_>>())
     });
     lost.flatten().collect()
 }
@@ -100,8 +96,7 @@ fn has_unresolved_calls(module: &Module) -> bool {
 /// Also gives the functions that the check went through.
 fn check_function<'m>(program: &Program<'m>, root: usize) -> (Verdict, BTreeSet<&'m str>) {
     let name = &program.module.functions[root].name;
-    let checked = effort::within(effort::MAX_STEPS, || apply_rules(program, root));
-    checked.unwrap_or_else(|exhausted| Err(exhausted.into())).unwrap_or_else(|why| {
+    apply_rules(program, root).unwrap_or_else(|why| {
         let problems = vec![format!("{name} was not checked: {why}")];
         (Verdict { problems, ..Verdict::default() }, BTreeSet::new())
     })
@@ -124,18 +119,18 @@ fn apply_rules<'m>(program: &Program<'m>, root: usize) -> Result<(Verdict, BTree
         .cfg
         .opaque_calls
         .iter()
-        .filter(|site| flow.is_live(site.block))
-        .filter_map(|&site| unseen_call(program, &flow, site));
+        .filter(|point| flow.is_live(point.block))
+        .filter_map(|&point| unseen_call(program, &flow, point));
     let problems = flow.cfg.problems.iter().cloned().chain(unseen).collect();
     let entered = flow.cfg.blocks().map(|block| &*flow.cfg[block].function.name).collect();
     Ok((Verdict { checked: vec![flow.root().name.clone()], findings, problems }, entered))
 }
 
-/// A problem if the call at `site`, which was not followed, can hide something that a rule would report.
-fn unseen_call(program: &Program, flow: &Flow, site: Site) -> Option<String> {
-    let (caller, call) = (flow.cfg[site.block].function, flow.cfg.instruction(site));
+/// A problem if the call at `point`, which was not followed, can hide something that a rule would report.
+fn unseen_call(program: &Program, flow: &Flow, point: Point) -> Option<String> {
+    let (caller, call) = (flow.cfg[point.block].function, flow.cfg.instruction(point));
     let through_register =
-        flow.called.iter().find(|called| called.0 == site).map(|called| &flow.values[called.1]);
+        flow.called.iter().find(|called| called.0 == point).map(|called| &flow.values[called.1]);
     let name = match (&call.op, through_register) {
         (Op::Call(Callee::Named(name)), _) | (_, Some(Value::Symbol(name, _))) => Some(name),
         // A recursion's body was checked in the call before.

@@ -55,9 +55,9 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
     };
     let message = format!("lanes of one warp contend for this lock, which works here only because {reason}");
     let draft = Draft::hang(Severity::Note, message, HELP)
-        .label(Role::Acquire, flow[acquire].site, "one lane wins the lock here")
+        .label(Role::Acquire, flow[acquire].point, "one lane wins the lock here")
         .label(Role::Yield, gives_way, "the losers let the winner run here")
-        .label(Role::Release, flow[release].site, "the winner releases it here");
+        .label(Role::Release, flow[release].point, "the winner releases it here");
     Some(draft)
 }
 

@@ -42,8 +42,8 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
             "this waits for another block, and hangs if that block cannot start while this one runs",
             HELP,
         )
-        .label(Role::Wait, flow[wait.poll].site, "one block polls here")
-        .label(Role::Release, flow[write].site, "another writes the word here");
+        .label(Role::Wait, flow[wait.poll].point, "one block polls here")
+        .label(Role::Release, flow[write].point, "another writes the word here");
         Some(draft)
     };
     kernel

@@ -2,7 +2,7 @@
 
 use super::{Definition, Draft, Page, Role, Severity};
 use crate::analysis::{Action, EventId, Flow, Kernel, Value, ValueId, Wait};
-use crate::cfg::{End, Site};
+use crate::cfg::{End, Point};
 use crate::ir::{Coherence, Prim, Scope, Space};
 
 pub(super) const RULE: Definition = Definition {
@@ -51,14 +51,14 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
             "this word is read once, before the loop that waits for it to change; {when}the loop never ends"
         );
         Draft::hang(Severity::error_if(is_certain), message, HELP)
-            .label(Role::Wait, flow[load].site, "the only read")
+            .label(Role::Wait, flow[load].point, "the only read")
             .label(Role::Spin, spin, "this loop never looks at memory again")
     });
     endless.chain(kernel.waits.iter().filter_map(|wait| stale(flow, wait))).collect()
 }
 
 /// Loops that nothing can end once a load has sent a thread into them, with that load.
-fn endless_loops<'k>(kernel: &'k Kernel) -> impl Iterator<Item = (EventId, Site)> + 'k {
+fn endless_loops<'k>(kernel: &'k Kernel) -> impl Iterator<Item = (EventId, Point)> + 'k {
     let (flow, cfg) = (kernel.flow, &kernel.flow.cfg);
     cfg.blocks().filter(|&block| cfg.is_header(block) && flow.is_live(block)).filter_map(move |header| {
         let exits = cfg
@@ -90,7 +90,7 @@ fn endless_loops<'k>(kernel: &'k Kernel) -> impl Iterator<Item = (EventId, Site)
             )
         };
         let is_near = |&load: &EventId| {
-            is_movable(flow, load) && cfg.loop_of(flow[load].site.block) == cfg.loops_around(header).nth(1)
+            is_movable(flow, load) && cfg.loop_of(flow[load].point.block) == cfg.loops_around(header).nth(1)
         };
         let is_entered = || kernel.samples.all().any(|warp| !warp.edge(latch, header).sampled().is_empty());
         let tested = |enter: &dyn Fn(ValueId) -> bool| {
@@ -137,7 +137,7 @@ fn stale(flow: &Flow, wait: &Wait) -> Option<Draft> {
         _ => return None,
     };
     let draft = Draft::hang(severity, message, HELP)
-        .label(Role::Wait, flow[wait.poll].site, "the cache answers this read")
+        .label(Role::Wait, flow[wait.poll].point, "the cache answers this read")
         .label(Role::Spin, wait.spin(flow), "and nothing in the loop refreshes it");
     Some(draft)
 }
@@ -145,13 +145,13 @@ fn stale(flow: &Flow, wait: &Wait) -> Option<Draft> {
 /// The waits of `before` of which no loop is left in `after`.
 pub(super) fn deleted(before: &Kernel, after: Option<&Kernel>) -> Vec<Draft> {
     let loops = |after: &Kernel| -> Vec<_> {
-        let spins = after.waits.iter().flat_map(|wait| [after.flow[wait.poll].site, wait.spin(after.flow)]);
-        let hoisted = endless_loops(after).flat_map(|(load, spin)| [after.flow[load].site, spin]);
-        spins.chain(hoisted).map(|site| after.flow.cfg.source(site)).collect()
+        let spins = after.waits.iter().flat_map(|wait| [after.flow[wait.poll].point, wait.spin(after.flow)]);
+        let hoisted = endless_loops(after).flat_map(|(load, spin)| [after.flow[load].point, spin]);
+        spins.chain(hoisted).map(|point| after.flow.cfg.source(point)).collect()
     };
     let kept = after.map(loops).unwrap_or_default();
-    let is_kept = |site: Site| {
-        let ours = before.flow.cfg.source(site);
+    let is_kept = |point: Point| {
+        let ours = before.flow.cfg.source(point);
         // Without line numbers nothing can be matched, and so nothing is claimed.
         ours.is_empty() || kept.iter().any(|theirs| theirs.is_empty() || theirs.contains(&ours[0]))
     };
@@ -160,7 +160,7 @@ pub(super) fn deleted(before: &Kernel, after: Option<&Kernel>) -> Vec<Draft> {
             Action::Memory(memory) => is_movable(before.flow, id) && !memory.writes(),
             action => matches!(action, Action::Mark(_) | Action::Yield),
         });
-        is_idle && !is_kept(before.flow[wait.poll].site) && !is_kept(wait.spin(before.flow))
+        is_idle && !is_kept(before.flow[wait.poll].point) && !is_kept(wait.spin(before.flow))
     };
     let report = |wait: &Wait| {
         Draft::wrong_result(
@@ -170,7 +170,7 @@ pub(super) fn deleted(before: &Kernel, after: Option<&Kernel>) -> Vec<Draft> {
         )
         .label(
             Role::Wait,
-            before.flow[wait.poll].site,
+            before.flow[wait.poll].point,
             "this read is not volatile, so the loop counts as having no effect",
         )
     };

@@ -46,14 +46,14 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
 
 fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
     let (flow, exit) = (kernel.flow, kernel.leak(lock)?);
-    let release = lock.releases.first().map(|&release| flow[release].site);
+    let release = lock.releases.first().map(|&release| flow[release].point);
     let message = match release {
         Some(_) => {
             "if the holder takes the path that skips the release, the next thread to want this lock waits for ever"
         }
         None => "nothing releases this lock, so the second thread to want it waits for ever",
     };
-    let acquire = flow[lock.acquire].site;
+    let acquire = flow[lock.acquire].point;
     let skipping = release.and_then(|release| {
         flow.cfg.controllers(release.block).iter().copied().find(|&fork| fork >= acquire.block)
     });

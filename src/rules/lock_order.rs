@@ -61,9 +61,9 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
             name(rival)
         );
         let draft = Draft::hang(Severity::error_if(is_certain), message, HELP)
-            .label(Role::Wait, flow[inner].site, "each waits here for its second lock")
-            .label(Role::Acquire, flow[outer].site, "keeping the one taken here")
-            .label(Role::Wait, (rival_waits != inner).then(|| flow[rival_waits].site), "the other order");
+            .label(Role::Wait, flow[inner].point, "each waits here for its second lock")
+            .label(Role::Acquire, flow[outer].point, "keeping the one taken here")
+            .label(Role::Wait, (rival_waits != inner).then(|| flow[rival_waits].point), "the other order");
         Some(draft)
     };
     kernel.nestings().iter().filter_map(report).collect()

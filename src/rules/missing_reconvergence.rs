@@ -54,13 +54,13 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
     let report = |fork| {
         let barrier = unjoined_barrier(kernel, fork)?;
         let split = split_at(kernel, fork)?;
-        let [taken, others] = split.sides.map(|side| split.warp.describe(side));
+        let [taken, others] = split.sides.map(|side| split.warp.threads(side));
         let message = format!(
             "{taken} and {others} reach this barrier separately, and whichever comes first counts for the whole warp"
         );
         let draft = Draft::wrong_result(Severity::error_if(split.basis <= Basis::Launch), message, HELP)
-            .label(Role::Barrier, flow[barrier].site, "the warp arrives here in two parts")
-            .label(Role::Branch, split.site, "it splits here, and nothing joins it again");
+            .label(Role::Barrier, flow[barrier].point, "the warp arrives here in two parts")
+            .label(Role::Branch, split.point, "it splits here, and nothing joins it again");
         Some(draft)
     };
     flow.cfg.blocks().filter(can_split).filter_map(report).collect()

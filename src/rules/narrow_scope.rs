@@ -49,7 +49,7 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
             "with more than one block, they all use this word, but its atomic has only block scope",
             HELP,
         )
-        .label(Role::Access, flow[id].site, "ordered only among the threads of one block")
+        .label(Role::Access, flow[id].point, "ordered only among the threads of one block")
     });
     atomics.chain(kernel.locks.iter().filter_map(|lock| lock_of_one_block(kernel, lock))).collect()
 }
@@ -84,7 +84,7 @@ fn lock_of_one_block(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
         "with more than one block, each has its own copy of this lock, but they all update one word under it",
         HELP,
     )
-    .label(Role::Acquire, flow[acquire].site, "this keeps out only threads of the same block")
-    .label(Role::Access, flow[*update].site, "every block updates this word");
+    .label(Role::Acquire, flow[acquire].point, "this keeps out only threads of the same block")
+    .label(Role::Access, flow[*update].point, "every block updates this word");
     Some(draft)
 }

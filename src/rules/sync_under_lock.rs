@@ -3,7 +3,8 @@
 use std::mem::discriminant;
 
 use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, EventId, Kernel, LaneSet, Lock, Rivals};
+use crate::analysis::{Action, EventId, Kernel, Lock, Rivals};
+use crate::ir::Lanes;
 
 pub(super) const RULE: Definition = Definition {
     check,
@@ -62,7 +63,7 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
     let is_before_release = |sync: EventId| {
         lock.releases
             .iter()
-            .any(|&release| release > sync || flow.cfg.loop_of(flow[sync].site.block).is_some())
+            .any(|&release| release > sync || flow.cfg.loop_of(flow[sync].point.block).is_some())
     };
     let syncs = lock.syncs.iter().filter(|&&sync| !is_joined(sync) && is_before_release(sync));
     let (barriers, warp_syncs): (Vec<EventId>, Vec<EventId>) =
@@ -80,11 +81,15 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
                 let contention = kernel
                     .contention(acquire)
                     .filter(|contention| contention.rivals != Rivals::OtherWarps)?;
-                let (warp, holder) = (&contention.warp, contention.lanes.first()?);
-                let losers =
-                    (contention.lanes - LaneSet(1 << holder)) & LaneSet(warp.value(mask).word(holder));
+                let (warp, holder) = (&contention.warp, contention.lanes.first());
+                let losers = (contention.lanes - Lanes(1 << holder)) & Lanes(warp.value(mask).word(holder));
                 (!losers.is_empty()).then(|| {
-                    (sync, Role::WarpSync, warp.describe(losers), contention.rivals == Rivals::Always)
+                    (
+                        sync,
+                        Role::WarpSync,
+                        warp.threads(losers).to_string(),
+                        contention.rivals == Rivals::Always,
+                    )
                 })
             }
             _ => None,
@@ -93,11 +98,11 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
     let message =
         format!("{when}the holder of this lock waits at a sync for {who}, which are waiting for the lock");
     let draft = Draft::hang(Severity::error_if(is_certain), message, HELP)
-        .label(role, flow[sync].site, "the holder waits here for the others")
-        .label(Role::Acquire, flow[acquire].site, "they spin here")
+        .label(role, flow[sync].point, "the holder waits here for the others")
+        .label(Role::Acquire, flow[acquire].point, "they spin here")
         .label(
             Role::Release,
-            lock.releases.last().map(|&release| flow[release].site),
+            lock.releases.last().map(|&release| flow[release].point),
             "so this release is never reached",
         );
     Some(draft)

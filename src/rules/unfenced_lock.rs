@@ -95,18 +95,18 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
     );
     let fence = if spans_blocks { "device-wide fence" } else { "fence" };
     let draft = Draft::wrong_result(Severity::Warning, message, HELP)
-        .label(Role::Acquire, flow[acquire].site, "the lock is taken here")
+        .label(Role::Acquire, flow[acquire].point, "the lock is taken here")
         .label(
             Role::Access,
-            stale.map(|read| flow[read].site),
+            stale.map(|read| flow[read].point),
             format!("no {fence} comes between the acquire and this read"),
         )
         .label(
             Role::Access,
-            late.map(|(write, _)| flow[write].site),
+            late.map(|(write, _)| flow[write].point),
             format!("no {fence} comes between this write and the release"),
         )
-        .label(Role::Release, late.map(|(_, release)| flow[release].site), "the lock is released here");
+        .label(Role::Release, late.map(|(_, release)| flow[release].point), "the lock is released here");
     Some(draft)
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Definition, Draft, Page, Role, Severity};
 use crate::analysis::{Action, Basis, EventId, Kernel, Memory, ValueId};
-use crate::cfg::Site;
+use crate::cfg::Point;
 
 pub(super) const RULE: Definition = Definition {
     check,
@@ -57,13 +57,13 @@ fn report(kernel: &Kernel, atomic: EventId, memory: &Memory) -> Option<Draft> {
         None => return None,
     };
     let draft = Draft::wrong_result(severity, message, HELP)
-        .label(Role::Access, flow[atomic].site, "one lane adds for all that are here")
+        .label(Role::Access, flow[atomic].point, "one lane adds for all that are here")
         .label(Role::Yield, gives_way, "lanes drift into different passes here");
     Some(draft)
 }
 
 /// A wait that lets some lanes get a pass ahead, in a loop that moves `address` and never syncs.
-fn drift(kernel: &Kernel, address: ValueId, vote: Site) -> Option<Site> {
+fn drift(kernel: &Kernel, address: ValueId, vote: Point) -> Option<Point> {
     let flow = kernel.flow;
     flow.cfg.loops_around(vote.block).filter(|&header| flow.values.home(address) >= header).find_map(
         |header| {
@@ -73,19 +73,19 @@ fn drift(kernel: &Kernel, address: ValueId, vote: Site) -> Option<Site> {
             let mut waits = kernel
                 .waits
                 .iter()
-                .filter(|wait| !syncs && flow.cfg.loop_contains(header, flow[wait.poll].site.block));
+                .filter(|wait| !syncs && flow.cfg.loop_contains(header, flow[wait.poll].point.block));
             waits.find_map(|wait| wait.yields.filter(|_| kernel.contention(wait.poll).is_some()))
         },
     )
 }
 
-fn differs_by_data(kernel: &Kernel, atomic: EventId, vote: Site) -> bool {
+fn differs_by_data(kernel: &Kernel, atomic: EventId, vote: Point) -> bool {
     let warp = kernel.samples.warp(kernel.samples.scenarios[0], 0, 0);
     let (voters, address) = (warp.arrival(vote.block).together(), warp.address(atomic));
     let is_elsewhere = |lane| voters.iter().any(|voter| address.word(voter) != address.word(lane));
     let leaders = warp.at(atomic).together();
     address.basis == Basis::Data
-        && leaders.len() == 1
+        && leaders.count() == 1
         && leaders.iter().all(is_elsewhere)
         && kernel.flow.values.home(kernel.flow.memory(atomic).address) <= vote.block
 }

@@ -56,16 +56,17 @@ fn report(kernel: &Kernel, mismatch: &Mismatch) -> Option<Draft> {
         return None;
     }
     let message = format!(
-        "{}the mask of this warp sync names lanes that never come: {absent} wait elsewhere",
-        split.condition()
+        "{}the mask of this warp sync names lanes that never come: {} elsewhere",
+        split.condition(),
+        absent.with("waits", "wait")
     );
     let draft = Draft::hang(Severity::error_if(split.is_certain()), message, HELP)
-        .label(Role::WarpSync, flow[sync].site, format!("{arriving} wait here"))
-        .label(Role::Branch, split.site, "the warp splits here")
+        .label(Role::WarpSync, flow[sync].point, arriving.with("waits here", "wait here"))
+        .label(Role::Branch, split.point, "the warp splits here")
         .label(
             if is_barrier(other) { Role::Barrier } else { Role::WarpSync },
-            flow[other].site,
-            format!("{absent} wait here instead"),
+            flow[other].point,
+            absent.with("waits here instead", "wait here instead"),
         );
     Some(draft)
 }

@@ -9,7 +9,7 @@ mod eval;
 mod exchange;
 mod execute;
 mod flow;
-mod lanes;
+
 mod machine;
 mod memory;
 mod program;
@@ -23,11 +23,11 @@ mod witness;
 
 use std::fmt;
 
+pub use crate::ir::Lanes;
 use crate::ir::{Function, InstrIndex, Module, Reconvergence};
 use crate::launch::{BufferIndex, Outcome, Setup, Shape};
 use execute::Stop;
 pub use flow::Wait;
-pub use lanes::Lanes;
 use machine::Machine;
 use memory::Words;
 use program::Program;
