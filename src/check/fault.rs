@@ -1,7 +1,9 @@
-//! One fault is one diagnostic, however many targets, instantiations or including files show it.
+//! One fault is one diagnostic, however many targets, instantiations, including files or waits show it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+
+use petgraph::unionfind::UnionFind;
 
 use super::{InputReport, KernelNames, Reported};
 use crate::input::{demangle, template_name};
@@ -42,12 +44,31 @@ pub fn faults(inputs: &[InputReport]) -> Vec<Fault<'_>> {
             groups.entry((place, *rule)).or_default().push((input, found));
         }
     }
-    let mut faults: Vec<_> = groups.into_values().map(|sightings| Fault { sightings }).collect();
+    let mut faults = joined_by_cause(groups.into_values().map(|sightings| Fault { sightings }).collect());
     for fault in &mut faults {
         fault.sightings.sort_by_key(|(_, found)| (Reverse(found.finding.severity), found.target));
     }
     faults.sort_by_key(|fault| (fault.lead().place().is_none(), fault.lead().place()));
     faults
+}
+
+/// Makes one fault of those of one rule that the same branch of a kernel brings about.
+fn joined_by_cause(faults: Vec<Fault>) -> Vec<Fault> {
+    let (mut sets, mut first_with) = (UnionFind::new(faults.len()), BTreeMap::new());
+    for (position, fault) in faults.iter().enumerate() {
+        for (input, found) in &fault.sightings {
+            let Finding { rule, kernel, labels, .. } = &found.finding;
+            let Some(branch) = labels.iter().find(|label| label.role == Role::Branch) else { continue };
+            let address = branch.source.is_empty().then_some((found.target, &branch.function, branch.address));
+            let cause = (rule, &input.unit.path, kernel, &branch.source, address);
+            sets.union(position, *first_with.entry(cause).or_insert(position));
+        }
+    }
+    let mut joined: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+    for (position, fault) in faults.into_iter().enumerate() {
+        joined.entry(sets.find(position)).or_default().extend(fault.sightings);
+    }
+    joined.into_values().map(|sightings| Fault { sightings }).collect()
 }
 
 /// How many outer calls lead both to the place of a finding and to its release. The fault lies inside
@@ -89,8 +110,16 @@ impl<'a> Fault<'a> {
         symbols.into_iter().map(|symbol| names.short(symbol)).collect()
     }
 
+    /// The labels of the lead, and then the other lines at which the fault shows.
     pub fn labels(&self) -> Vec<Label> {
-        self.lead().finding.labels.clone()
+        let mut labels = self.lead().finding.labels.clone();
+        let others = self.sightings.iter().map(|(_, found)| found);
+        for other in others.filter(|other| !other.is_in_assembly || other.target == self.lead().target) {
+            if other.place().is_some() && labels.iter().all(|label| label.source.first() != other.place()) {
+                labels.push(Label { message: "the same fault shows here".to_owned(), ..other.primary().clone() });
+            }
+        }
+        labels
     }
 
     /// Each target that shows it, with the gravest finding there.

@@ -53,6 +53,25 @@ fn one_fault_is_one_diagnostic_across_instantiations_and_includers() {
 }
 
 #[test]
+fn waits_that_one_branch_keeps_apart_are_one_diagnostic() {
+    let project = Project::new(Cuda::V12);
+    let kernel = "__global__ void k(volatile int* turn) {
+        if (threadIdx.x == 0) {
+            turn[0] = 1;
+            while (turn[1] == 0) {}
+            turn[2] = 1;
+        } else if (threadIdx.x == 1) {
+            while (turn[0] == 0) {}
+            turn[1] = 1;
+            while (turn[2] == 0) {}
+        }
+    }";
+    project.write("a.cu", kernel);
+    assert!(project.check("a.cu --arch sm_60").findings("rule").len() > 1);
+    project.warplock("check a.cu --arch sm_60").exits(1).prints("the same fault shows here").prints("1 error in");
+}
+
+#[test]
 fn labels_in_two_files_are_both_shown() {
     let project = Project::new(Cuda::V12);
     let acquire = FAULTY.lines().nth(1).unwrap();
