@@ -82,7 +82,7 @@ impl Baseline {
             if key.file.contains('\\') && !root.join(&key.file).exists() {
                 key.file = paths::from_root(&root.join(unescape(&key.file)), root);
             }
-            baseline.entries.entry(key).or_default().extend(inputs);
+            baseline.entries.entry(tidied(key)).or_default().extend(inputs);
         }
         Ok(baseline)
     }
@@ -130,7 +130,27 @@ impl Baseline {
         }
     }
 
-    pub fn holds(&self, found: &Reported) -> bool {
+    /// Takes out the findings that it holds. Returns a remark on each entry that accepts nothing though a
+    /// finding is left on its line, since a slip in the entry may be why.
+    pub fn apply(&self, inputs: &mut [InputReport]) -> Vec<String> {
+        let mut used = BTreeSet::new();
+        for input in inputs.iter_mut() {
+            input.accept(|found| self.entry_for(found).map(|entry| used.insert(entry)).is_some());
+        }
+        let left = inputs.iter().flat_map(|input| &input.findings);
+        let left =
+            left.filter(|found| found.finding.severity > Severity::Note).map(|found| &found.identity.key);
+        let lines: BTreeSet<_> = left.map(|key| (&key.file, &key.code)).collect();
+        let idle =
+            self.entries.keys().filter(|key| !used.contains(key) && lines.contains(&(&key.file, &key.code)));
+        let remark = |Key { file, rule, kernel, parameters, .. }: &Key| {
+            let parameters = parameters.as_ref().map_or(String::new(), |list| format!("({list})"));
+            format!("{file}: the baseline's entry for `{rule}` in `{kernel}{parameters}` matches no finding")
+        };
+        idle.map(remark).collect()
+    }
+
+    fn entry_for(&self, found: &Reported) -> Option<&Key> {
         let key = &found.identity.key;
         let in_file = |file: String| {
             let first = Key { file, rule: key.rule.clone(), kernel: key.kernel.clone(), ..Key::default() };
@@ -141,8 +161,23 @@ impl Baseline {
         };
         let callers = found.source_lines().iter().skip(1);
         let callers = callers.map(|place| paths::from_root((*place.file).as_ref(), &self.root));
-        self.entries.contains_key(key)
-            || [key.file.clone()].into_iter().chain(callers).flat_map(in_file).any(|it| outlines(it, found))
+        let mut loose = [key.file.clone()].into_iter().chain(callers).flat_map(in_file);
+        self.entries
+            .get_key_value(key)
+            .map(|(entry, _)| entry)
+            .or_else(|| loose.find(|it| outlines(it, found)))
+    }
+}
+
+/// As warplock would have written an entry that was edited by hand.
+fn tidied(key: Key) -> Key {
+    Key {
+        file: key.file.trim().to_owned(),
+        rule: key.rule.trim().to_lowercase(),
+        kernel: key.kernel.trim().to_owned(),
+        parameters: key.parameters.map(|list| list.split_whitespace().collect::<Vec<_>>().join(" ")),
+        code: key.code.iter().map(|line| line.split_whitespace().collect()).collect(),
+        occurrence: key.occurrence,
     }
 }
 

@@ -59,7 +59,8 @@ fn joined_by_cause(faults: Vec<Fault>) -> Vec<Fault> {
         for (input, found) in &fault.sightings {
             let Finding { rule, kernel, labels, .. } = &found.finding;
             let Some(branch) = labels.iter().find(|label| label.role == Role::Branch) else { continue };
-            let address = branch.source.is_empty().then_some((found.target, &branch.function, branch.address));
+            let address =
+                branch.source.is_empty().then_some((found.target, &branch.function, branch.address));
             let cause = (rule, &input.unit.path, kernel, &branch.source, address);
             sets.union(position, *first_with.entry(cause).or_insert(position));
         }
@@ -116,7 +117,10 @@ impl<'a> Fault<'a> {
         let others = self.sightings.iter().map(|(_, found)| found);
         for other in others.filter(|other| !other.is_in_assembly || other.target == self.lead().target) {
             if other.place().is_some() && labels.iter().all(|label| label.source.first() != other.place()) {
-                labels.push(Label { message: "the same fault shows here".to_owned(), ..other.primary().clone() });
+                labels.push(Label {
+                    message: "the same fault shows here".to_owned(),
+                    ..other.primary().clone()
+                });
             }
         }
         labels

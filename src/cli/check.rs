@@ -181,8 +181,8 @@ fn set_aside_accepted(
     if let Some(output) = new_baseline {
         baseline = write_baseline(inputs, &output, root, coverage(arguments, root))?;
     }
-    if let Some(baseline) = baseline {
-        inputs.iter_mut().for_each(|input| input.accept(|found| baseline.holds(found)));
+    for remark in baseline.iter().flat_map(|baseline| baseline.apply(inputs)) {
+        tell(&format!("warning: {remark}"));
     }
     Ok(())
 }

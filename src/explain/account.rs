@@ -23,6 +23,7 @@ pub struct Account {
 #[derive(Serialize)]
 pub struct Side {
     pub target: String,
+    pub scheduling: Scheduling,
     pub verdict: Verdict,
     /// The verdict as the end of a sentence about the kernel.
     pub headline: String,
@@ -48,6 +49,15 @@ pub enum Verdict {
     /// A rule reports a fault, which this run did not show as a hang.
     Faulty,
     Deadlock,
+}
+
+/// How a build's warps share their time among their paths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Scheduling {
+    #[serde(rename = "old scheduling, as before Volta")]
+    Old,
+    #[serde(rename = "independent thread scheduling")]
+    Independent,
 }
 
 /// A finding, or why a wait is sound.
@@ -88,7 +98,7 @@ pub struct Note {
     pub text: String,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Quote {
     #[serde(flatten)]
     pub place: SourceLine,
@@ -114,6 +124,8 @@ pub struct Frame {
     pub weight: Weight,
     pub warp: usize,
     pub row: Option<usize>,
+    /// For a fold, which has no one row: those that it repeats.
+    pub repeated: Range<usize>,
     /// The user's line, in [`Listing::source`].
     pub line: Option<usize>,
     pub text: String,
@@ -242,6 +254,8 @@ pub struct Link {
     pub row: Option<usize>,
     /// As in [`Line::source`], through the calls that these lanes are in.
     pub source: Vec<usize>,
+    /// That place in words; empty without a row.
+    pub place: String,
     /// What it wants of the next.
     pub wants: String,
 }

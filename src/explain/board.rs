@@ -16,6 +16,8 @@ pub struct Path {
     pub row: Option<usize>,
     /// All that it has left to do before it meets the others is to say so.
     pub joins_next: bool,
+    /// The warp sync at its row is the first half of a block barrier.
+    pub begins_barrier: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -23,7 +25,10 @@ pub struct Warp {
     /// The last runs, if it is ready.
     pub paths: Vec<Path>,
     pub barriers: Vec<(ConvergenceBarrier, Lanes)>,
+    /// The lanes whose last try failed, whether or not it is their turn.
     pub spinning: Lanes,
+    /// The run has ended in a hang, in which all of `spinning` take turns for ever.
+    pub is_hung: bool,
 }
 
 #[derive(Default)]
@@ -64,7 +69,7 @@ impl Warp {
             Wait::Token(_) | Wait::Convergence(_) => LaneState::Parked,
             Wait::WarpSync { .. } | Wait::Barrier(_) => LaneState::Barrier,
             _ if !runs && path.joins_next => LaneState::Parked,
-            _ if self.spinning.has(lane) => LaneState::Spinning,
+            _ if self.spinning.has(lane) && (runs || self.is_hung) => LaneState::Spinning,
             _ if runs => LaneState::Running,
             _ => LaneState::Waiting,
         }
@@ -81,6 +86,7 @@ impl Warp {
             Wait::Token(kind) if path.lanes.is_empty() => format!("{} token", token(kind)),
             Wait::Token(kind) => format!("parked at the {} token", token(kind)),
             Wait::Convergence(barrier) => format!("parked at B{}", barrier.0),
+            Wait::WarpSync { .. } if path.begins_barrier => "at the barrier".to_owned(),
             Wait::WarpSync { .. } => "at a warp sync".to_owned(),
             Wait::Barrier(id) => format!("at barrier {id}"),
             Wait::Yielded => "gave way".to_owned(),
@@ -110,7 +116,13 @@ impl Board {
         self.warps.entry(id).or_insert_with(|| {
             let lanes = Lanes::matching(|lane| id.warp as usize * WARP_SIZE + lane < threads);
             Warp {
-                paths: vec![Path { lanes, wait: Wait::Ready, row: Some(0), joins_next: false }],
+                paths: vec![Path {
+                    lanes,
+                    wait: Wait::Ready,
+                    row: Some(0),
+                    joins_next: false,
+                    begins_barrier: false,
+                }],
                 ..Warp::default()
             }
         })
@@ -122,6 +134,7 @@ impl Board {
             wait,
             row: graph.row_at(function, index),
             joins_next: joins_next(function, index),
+            begins_barrier: graph.row_at(function, index).is_some_and(|row| graph.rows[row].begins_barrier()),
         };
         let warp = self.warp(step.warp);
         (warp.paths, warp.barriers) = (step.paths.iter().map(path).collect(), step.barriers.clone());

@@ -23,10 +23,16 @@ pub struct Hang<'a> {
 /// Some lanes of one of the witness's groups: where a lock has a holder, only that one is waited for.
 type Party = (usize, Lanes);
 
-/// What a party wants, and from whom, or else why nobody will give it.
+/// What a party wants, and from whom.
 struct Need {
     wants: String,
-    from: Result<Party, String>,
+    from: Giver,
+}
+
+enum Giver {
+    Party(Party),
+    /// Why nobody will give it.
+    Nobody(String),
 }
 
 impl Hang<'_> {
@@ -48,18 +54,23 @@ impl Hang<'_> {
             let Need { wants, from } = self.need(party);
             walk.push((party, wants));
             match from {
-                Ok(next) => party = next,
-                Err(why) => break Some(why),
+                Giver::Party(next) => party = next,
+                Giver::Nobody(why) => break Some(why),
             }
         };
         let stuck: u32 = groups.iter().map(|group| group.place.lanes.count()).sum();
         let others = stuck - walk.iter().map(|((_, lanes), _)| lanes.count()).sum::<u32>();
-        let link = |((group, lanes), wants): (Party, String)| Link {
-            who: self.names.lanes(groups[group].place.warp, lanes),
-            state: self.state(&groups[group], lanes),
-            row: self.row(&groups[group]),
-            source: self.quotes.of(&groups[group].place.source),
-            wants,
+        let link = |((group, lanes), wants): (Party, String)| {
+            let group = &groups[group];
+            let (row, source) = (self.row(group), self.quotes.of(&group.place.source));
+            Link {
+                who: self.names.lanes(group.place.warp, lanes),
+                state: self.state(group, lanes),
+                place: row.map_or(String::new(), |row| self.listing.place_through(row, &source)),
+                row,
+                source,
+                wants,
+            }
         };
         Some(Chain { links: walk.into_iter().map(link).collect(), dead_end, others })
     }
@@ -68,11 +79,16 @@ impl Hang<'_> {
         self.graph.find(&group.place.function, group.place.address)
     }
 
+    fn begins_barrier(&self, group: &Group) -> bool {
+        self.row(group).is_some_and(|row| self.graph.rows[row].begins_barrier())
+    }
+
     fn state(&self, group: &Group, lanes: Lanes) -> String {
         let doing = match group.state {
             State::Spinning { .. } => "spinning".to_owned(),
             State::Starved { .. } => "ready to run".to_owned(),
             State::Reconverging { .. } => "parked".to_owned(),
+            State::WarpSync { .. } if self.begins_barrier(group) => "in the barrier".to_owned(),
             State::WarpSync { .. } => "in a warp sync".to_owned(),
             State::Barrier { id, .. } => format!("in barrier {id}"),
         };
@@ -97,15 +113,20 @@ impl Hang<'_> {
         let Group { place, state } = &self.witness.groups[group];
         let in_warp = |wants: &str, lanes| Need {
             wants: wants.to_owned(),
-            from: self.party(place.warp, lanes).ok_or_else(|| "No lane is left that could come.".to_owned()),
+            from: self
+                .party(place.warp, lanes)
+                .map_or_else(|| Giver::Nobody("No lane is left that could come.".to_owned()), Giver::Party),
         };
         match *state {
             State::Spinning { on: Some(ref word) } => self.word_need(place.warp, word),
             State::Spinning { on: None } => {
-                Need { wants: "reading nothing".to_owned(), from: Err(self.unseen_write()) }
+                Need { wants: "reading nothing".to_owned(), from: Giver::Nobody(self.unseen_write()) }
             }
             State::Starved { by } => in_warp("waiting for a turn, which is never given by", by),
             State::Reconverging { waits_for } => in_warp("waiting to reconverge with", waits_for),
+            State::WarpSync { waits_for } if self.begins_barrier(&self.witness.groups[group]) => {
+                in_warp("waiting at the barrier for", waits_for)
+            }
             State::WarpSync { waits_for } => in_warp("waiting at the sync for", waits_for),
             State::Barrier { waits_for, .. } if !waits_for.is_empty() => {
                 in_warp("waiting at the barrier for", waits_for)
@@ -126,7 +147,8 @@ impl Hang<'_> {
                 );
                 Need {
                     wants: "waiting at the barrier for".to_owned(),
-                    from: absent.map(|other| (other, groups[other].place.lanes)).ok_or(why),
+                    from: absent
+                        .map_or(Giver::Nobody(why), |other| Giver::Party((other, groups[other].place.lanes))),
                 }
             }
         }
@@ -143,16 +165,17 @@ impl Hang<'_> {
         if let Some((stale, value)) = polled.and_then(|word| Some((word.stale_value?, word.value))) {
             let why =
                 format!("It is {} by now, but the cache keeps answering {}.", value as i32, stale as i32);
-            return Need { wants: format!("waiting for {name} to change"), from: Err(why) };
+            return Need { wants: format!("waiting for {name} to change"), from: Giver::Nobody(why) };
         }
         if let Some((&holder, &lanes)) = word.and_then(|word| word.holders.first_key_value()) {
             return match self.party(holder, lanes) {
-                Some(party) => {
-                    Need { wants: format!("waiting for {}, held by", names::lock(&name)), from: Ok(party) }
-                }
+                Some(party) => Need {
+                    wants: format!("waiting for {}, held by", names::lock(&name)),
+                    from: Giver::Party(party),
+                },
                 None => Need {
                     wants: format!("waiting for {}", names::lock(&name)),
-                    from: Err(format!(
+                    from: Giver::Nobody(format!(
                         "Its holder, {}, has exited without releasing it.",
                         self.names.lanes(holder, lanes)
                     )),
@@ -160,16 +183,20 @@ impl Hang<'_> {
             };
         }
         match self.writer(warp) {
-            Some(party) => Need { wants: format!("waiting for a write to {name} by"), from: Ok(party) },
+            Some(party) => {
+                Need { wants: format!("waiting for a write to {name} by"), from: Giver::Party(party) }
+            }
             None => {
                 let value = polled.map_or(String::new(), |word| format!("It stays {}. ", word.value as i32));
                 let why = match self.witness.unstarted_blocks {
                     0 => "No thread that can still run changes it.".to_owned(),
+                    1 => "No running thread changes it, and one more block cannot start until these end."
+                        .to_owned(),
                     count => format!(
                         "No running thread changes it, and {count} more blocks cannot start until these end."
                     ),
                 };
-                Need { wants: format!("waiting for {name} to change"), from: Err(value + &why) }
+                Need { wants: format!("waiting for {name} to change"), from: Giver::Nobody(value + &why) }
             }
         }
     }

@@ -15,6 +15,7 @@ pub fn gloss(row: Row) -> String {
     let action = match row.parts {
         // What comes before the last part of a plain line are its helpers, such as a carry.
         [.., last] if matches!(main.op, Op::Compute(_)) => action(&last.op, row.function),
+        _ if row.begins_barrier() => "the barrier begins: wait for the rest of the warp".to_owned(),
         _ => action(&main.op, row.function),
     };
     match &main.guard {

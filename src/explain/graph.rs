@@ -29,6 +29,16 @@ impl<'m> Row<'m> {
     pub fn main(self) -> &'m Instruction {
         self.parts.iter().rfind(|part| !matches!(part.op, Op::Compute(_))).unwrap_or(self.head())
     }
+
+    /// Whether this is the warp sync with which a compiler begins a block barrier such as `__syncthreads()`.
+    pub fn begins_barrier(self) -> bool {
+        let (own, all) = (self.main(), &self.function.instructions);
+        let mut rest = all[all.partition_point(|it| it.address <= own.address)..].iter();
+        matches!(own.op, Op::WarpSync { .. })
+            && rest
+                .find(|next| !matches!(next.op, Op::Compute(_)))
+                .is_some_and(|next| matches!(next.op, Op::Barrier { .. }) && next.source == own.source)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

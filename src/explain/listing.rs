@@ -1,6 +1,7 @@
 //! The instructions of a kernel with their glosses, source lines and parts in the story.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -72,7 +73,6 @@ impl Quotes {
 }
 
 impl Listing {
-    /// Its `source` is left for the caller to fill from `quotes`.
     pub(super) fn new(graph: &Graph, quotes: &Quotes) -> Listing {
         let mut names = FxHashMap::default();
         let lines = graph.rows.iter().map(|&row| Line {
@@ -89,7 +89,7 @@ impl Listing {
             lines: lines.collect(),
             blocks: graph.blocks.clone(),
             edges: graph.edges.clone(),
-            source: Vec::new(),
+            source: quotes.lines.clone(),
         }
     }
 
@@ -144,7 +144,22 @@ impl Listing {
         rows.into_iter().for_each(|row| self.lines[row].matters = true);
     }
 
-    /// A row by its address, and its line if it has one.
+    /// Some rows by their lines, or by their addresses where there is no source.
+    pub fn extent(&self, rows: Range<usize>) -> String {
+        let lines = &self.lines[rows];
+        // Rows of several functions are told by the lines that call them.
+        let depth = lines.iter().map(|line| line.source.len()).filter(|&depth| depth > 0).min().unwrap_or(1);
+        let quotes = lines.iter().filter_map(|line| line.source.iter().nth_back(depth - 1));
+        let numbers: BTreeSet<_> = quotes.map(|&quote| self.source[quote].place.line).collect();
+        match (numbers.first().zip(numbers.last()), lines) {
+            (Some((first, last)), _) if first == last => format!("line {first}"),
+            (Some((first, last)), _) => format!("lines {first} to {last}"),
+            (None, [first, .., last]) => format!("{:04x} to {:04x}", first.address, last.address),
+            (None, _) => lines.iter().map(|line| format!("{:04x}", line.address)).collect(),
+        }
+    }
+
+    /// A row by its line if it has one, and its address.
     pub fn place(&self, row: usize) -> String {
         self.place_through(row, &self.lines[row].source)
     }
@@ -155,9 +170,9 @@ impl Listing {
         let number = |quote: usize| self.source[quote].place.line;
         match *source {
             [] => format!("{:04x}", line.address),
-            [own] => format!("{:04x} (line {})", line.address, number(own)),
+            [own] => format!("line {} ({:04x})", number(own), line.address),
             [own, .., caller] => {
-                format!("{:04x} (line {}, from line {})", line.address, number(own), number(caller))
+                format!("line {}, from line {} ({:04x})", number(own), number(caller), line.address)
             }
         }
     }

@@ -227,10 +227,14 @@ impl Narrator<'_> {
                 (Kind::Yield, format!("{} way{next}", doing(lanes, "gives", "give")))
             }
             _ if is_merged => (Kind::Rejoin, format!("{running} go on together")),
-            Op::WarpSync { .. } if after.state(lanes.first()) == LaneState::Barrier => (
-                Kind::Barrier,
-                format!("{} at the warp sync{}{next}", doing(lanes, "waits", "wait"), holds(lanes)),
-            ),
+            Op::WarpSync { .. } if after.state(lanes.first()) == LaneState::Barrier => {
+                let is_barrier = self.graph.rows[row].begins_barrier();
+                let place = if is_barrier { "barrier for the rest of the warp" } else { "warp sync" };
+                (
+                    Kind::Barrier,
+                    format!("{} at the {place}{}{next}", doing(lanes, "waits", "wait"), holds(lanes)),
+                )
+            }
             Op::PopToken(_) | Op::ConvergenceWait(_) if after.state(lanes.first()) == LaneState::Parked => (
                 Kind::Park,
                 format!("{} parked until the others come{}{next}", doing(lanes, "is", "are"), holds(lanes)),
@@ -255,7 +259,7 @@ impl Narrator<'_> {
             after.paths.iter().rev().filter(|path| !(path.lanes & step.active).is_empty()).collect();
         let [first, second, more @ ..] = &sides[..] else { return None };
         let address = |row: Option<usize>| {
-            row.map_or(String::new(), |row| format!(" {:04x}", self.listing.lines[row].address))
+            row.map_or(String::new(), |row| format!(" {}", self.listing.extent(row..row + 1)))
         };
         let way = if first.row.is_some_and(|target| target <= row) { "back to" } else { "on at" };
         let others: Lanes = more.iter().map(|path| path.lanes).collect::<Lanes>() | second.lanes;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -141,7 +142,7 @@ impl Replay<'_> {
         }
         let limit = if event.weight == Weight::Routine { MAX_FRAMES } else { 2 * MAX_FRAMES };
         if self.frames.len() < limit {
-            self.push(event, warp, Some(row), line);
+            self.push(event, warp, Some(row), line, 0..0);
         }
     }
 
@@ -182,8 +183,8 @@ impl Replay<'_> {
 
     fn close_fold(&mut self, warp: usize) {
         let Some(Fold { passes, rows, line, .. }) = self.repeats[warp].fold.take() else { return };
-        let [from, to] = [rows.0, rows.1].map(|row| self.narrator.listing.lines[row].address);
-        let code = if from == to { format!("{from:04x}") } else { format!("{from:04x} to {to:04x}") };
+        let repeated = rows.0..rows.1 + 1;
+        let code = self.narrator.listing.extent(repeated.clone());
         let times = if passes == 1 { "once more".to_owned() } else { format!("{passes} more times") };
         let weight = if passes > SHOWN_PASSES { Weight::Minor } else { Weight::Routine };
         if self.frames.len() < MAX_FRAMES {
@@ -192,6 +193,7 @@ impl Replay<'_> {
                 warp,
                 None,
                 line,
+                repeated,
             );
         }
     }
@@ -212,6 +214,7 @@ impl Replay<'_> {
         warp: usize,
         row: Option<usize>,
         line: Option<usize>,
+        repeated: Range<usize>,
     ) {
         let Narrator { board, changed, names, .. } = &mut self.narrator;
         let mut warps = Vec::new();
@@ -225,7 +228,7 @@ impl Replay<'_> {
         }
         let words =
             if kind == Kind::Fold { Vec::new() } else { board.word_states(&std::mem::take(changed), names) };
-        self.frames.push(Frame { kind, weight, warp, row, line, text, warps, words });
+        self.frames.push(Frame { kind, weight, warp, row, repeated, line, text, warps, words });
     }
 
     /// How long a spin went on before the proof is of no interest, so its fold is dropped.
@@ -240,7 +243,7 @@ impl Replay<'_> {
             }
             _ => (0..self.shown.len()).for_each(|warp| self.close_fold(warp)),
         }
-        self.push(Event { kind: Kind::End, weight: Weight::Major, text }, 0, None, None);
+        self.push(Event { kind: Kind::End, weight: Weight::Major, text }, 0, None, None, 0..0);
     }
 
     fn forget_words_if(&mut self, is_cut: bool) {
@@ -271,7 +274,7 @@ impl Replay<'_> {
             let (row, is_spinning) =
                 (graph.find(&place.function, place.address), matches!(group.state, State::Spinning { .. }));
             if is_spinning {
-                warp.spinning |= place.lanes;
+                (warp.spinning, warp.is_hung) = (warp.spinning | place.lanes, true);
                 // The proof may have found them anywhere in their loop.
                 let own = warp.paths.iter_mut().filter(|path| path.lanes == place.lanes && path.is_ready());
                 own.for_each(|path| path.row = row);
@@ -282,7 +285,14 @@ impl Replay<'_> {
                 _ => Wait::Ready,
             };
             let joins_next = matches!(group.state, State::Reconverging { .. });
-            warp.paths.extend(is_cut.then_some(Path { lanes: place.lanes, wait, row, joins_next }));
+            let begins_barrier = row.is_some_and(|row| graph.rows[row].begins_barrier());
+            warp.paths.extend(is_cut.then_some(Path {
+                lanes: place.lanes,
+                wait,
+                row,
+                joins_next,
+                begins_barrier,
+            }));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::account::{Listing, Reason, Side, Verdict, Weight};
+use super::account::{Listing, Reason, Scheduling, Side, Verdict, Weight};
 use super::chain::Hang;
 use super::compare::Mechanism;
 use super::graph::Graph;
@@ -16,7 +16,7 @@ use super::{outcomes, replay, waits};
 use crate::analysis::Kernel;
 use crate::check::Reported;
 use crate::confirm::{Example, Subject};
-use crate::ir::{Module, Op, WARP_SIZE};
+use crate::ir::{Module, Op, Reconvergence, WARP_SIZE};
 use crate::rules::{Effect, Label, Role, Rule, Severity};
 use crate::sim::{self, BranchOrder, Ending, Group, Run, State, Step};
 
@@ -91,7 +91,7 @@ impl<'a> Build<'a, '_> {
             endless: &hoisted(Role::Spin),
             changed: BTreeSet::new(),
         };
-        let (trace, board) = replay::replay(narrator, &quotes, run, &outcomes, ending(run));
+        let (trace, board) = replay::replay(narrator, &quotes, run, &outcomes, ending(run, &graph, &listing));
         let chain = match &run.ending {
             Ending::Hang(witness) => {
                 Hang { run, witness, board: &board, graph: &graph, listing: &listing, quotes: &quotes, names }
@@ -108,11 +108,15 @@ impl<'a> Build<'a, '_> {
         let labels = self.faults().flat_map(|found| &found.finding.labels);
         let reported = labels.filter_map(|label| row_of(&graph, label)).collect();
         let mechanisms = waits.iter().filter_map(|wait| Mechanism::of(wait, &quotes, &reported)).collect();
-        listing.source = quotes.lines;
         let is_foreseen = example.is_evidence && self.faults().next().is_some();
         let (verdict, headline) = self.verdict(run, is_foreseen);
         let side = Side {
             target: self.subject.target().map_or("an unknown target".to_owned(), |target| target.to_string()),
+            scheduling: match self.subject.target() {
+                Some(target) if target.has_old_scheduling() => Scheduling::Old,
+                _ if self.kernel.flow.root().reconvergence == Reconvergence::TokenStack => Scheduling::Old,
+                _ => Scheduling::Independent,
+            },
             verdict,
             headline: headline.to_owned(),
             why: match verdict {
@@ -277,13 +281,16 @@ fn row_of(graph: &Graph, label: &Label) -> Option<usize> {
     graph.find(&label.function, label.address).filter(|&row| graph.rows[row].head().text == label.instruction)
 }
 
-fn ending(run: &Run) -> String {
+fn ending(run: &Run, graph: &Graph, listing: &Listing) -> String {
     match &run.ending {
         Ending::Hang(witness) if witness.spins => "deadlock: the same state comes back for ever".to_owned(),
         Ending::Hang(_) => "deadlock: no lane can run".to_owned(),
         Ending::Finished => "every thread has finished".to_owned(),
         Ending::Fault(incident) | Ending::Unsupported(incident) => {
-            format!("at {:04x}, the kernel {run}", incident.place.address)
+            let row = graph.find(&incident.place.function, incident.place.address);
+            let place =
+                row.map_or_else(|| format!("{:04x}", incident.place.address), |row| listing.place(row));
+            format!("at {place}, the kernel {run}")
         }
         Ending::OutOfBudget => format!("the kernel {run}"),
     }

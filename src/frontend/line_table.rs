@@ -25,10 +25,17 @@ pub fn tagged(ptx: &str) -> String {
     let rewrite = |line| match str::trim_start(line) {
         code if code.starts_with(".loc") => POSITION.replace_all(line, &tag),
         // The front end writes a quotation mark as `\"`, which ptxas takes for the end of the name.
-        code if code.starts_with(".file") => line.replace(r"\\", r"\134").replace("\\\"", r"\042").into(),
+        code if code.starts_with(".file") => {
+            let line = line.replace(r"\\", r"\134").replace("\\\"", r"\042");
+            let spell =
+                |byte: u8| if byte.is_ascii() { char::from(byte).into() } else { format!("\\{byte:o}") };
+            line.bytes().map(spell).collect::<String>().into()
+        }
         _ => Cow::Borrowed(line),
     };
-    ptx.split_inclusive('\n').map(rewrite).collect()
+    let text: String = ptx.split_inclusive('\n').map(rewrite).collect();
+    // ptxas refuses all but ASCII, even in a comment.
+    if text.is_ascii() { text } else { text.replace(|letter: char| !letter.is_ascii(), " ") }
 }
 
 pub fn untagged(line: u32) -> u32 {
@@ -70,5 +77,6 @@ mod tests {
     fn a_name_comes_back_as_it_was() {
         let text = tagged(r#".file 1 "a\"b\\\303\251\\""#);
         assert_eq!(unescape(text.split('"').nth(1).unwrap()), "a\"b\\é\\");
+        assert_eq!(tagged("ret; // é\n.file 1 \"é\""), "ret; //  \n.file 1 \"\\303\\251\"");
     }
 }

@@ -59,6 +59,21 @@ fn writing_replaces_only_the_entries_of_what_was_checked() {
 }
 
 #[test]
+fn an_entry_edited_by_hand_is_understood_or_named() {
+    let project = Project::new(Cuda::V12);
+    project.write("a.cu", FAULTY);
+    project.warplock("check --arch sm_60 --write-baseline known.json").exits(0);
+    let written = fs::read_to_string(project.path("known.json")).unwrap();
+    let check = |from: &str, to: &str| {
+        project.write("known.json", format!("\u{feff}{}", written.replace(from, to).replace('\n', "\r\n")));
+        project.warplock("check --arch sm_60 --baseline known.json")
+    };
+    check("divergent-lock", " Divergent-Lock").exits(0);
+    check("while(", "while (").exits(0);
+    check("count", "COUNT").exits(1).tells("in `COUNT(int*, int*)` matches no finding");
+}
+
+#[test]
 fn a_new_overload_is_new_and_a_new_instance_is_not() {
     let project = Project::new(Cuda::V12);
     let generic = |parameters: &str| {

@@ -26,7 +26,7 @@ fn a_ring_of_locks_is_followed_through_a_delay() {
             .prints(&format!("lane 0 of warp {warp}: holding locks[{warp}], spinning at"))
             .prints(&format!("waiting for locks[{next}], held by"));
     }
-    run.prints("(line 5, from line 19)").prints("the warp repeats").prints("--arch: sm_60 (lock-order)");
+    run.prints("at line 5, from line 19 (0").prints("the warp repeats").prints("--arch: sm_60 (lock-order)");
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_debug_build_is_told_on_the_users_lines() {
     explain(&project, "k.cu --arch sm_60 -- -G")
         .prints("lane 0 takes lock[0]; lanes 1-31 are too late")
         .prints("lane 0: holding lock[0], parked at")
-        .prints("(line 2)");
+        .prints("at line 2 (");
 }
 
 #[test]
@@ -107,8 +107,8 @@ fn what_cannot_be_explained_is_refused_with_its_cause() {
     for (line, cause) in [
         ("fermi.sass --arch sm_20,sm_30,sm_35", "name one target, or two to compare"),
         ("fermi.sass --kernel absent", "no such kernel"),
-        ("fermi.sass --html absent/page.html", "cannot write absent/page.html"),
-        ("fermi.sass --html ./fermi.sass", "would overwrite"),
+        ("fermi.sass --html absent/page.html", "absent/page.html was not written"),
+        ("fermi.sass --html ./fermi.sass", "this command reads it"),
         ("fermi.sass --block 2048", "too large"),
         ("broken.cu", "oops"),
         ("lock-leak --html page.html", "not a rule"),
@@ -166,6 +166,8 @@ fn only_the_wait_at_fault_is_marked_as_the_difference() {
     let project = Project::new(Cuda::V12);
     let harmless = "{ if (threadIdx.x == 0) while (*(volatile int*)(lock + 1) != 0) {} __syncthreads();\n";
     project.write("k.cu", FAULTY.replacen("{\n", harmless, 1));
-    let run = explain(&project, "k.cu --arch sm_60,sm_90").prints("(line 2), and on sm_60 they never do");
+    let run = explain(&project, "k.cu --arch sm_60,sm_90")
+        .prints("give way at line 2 (")
+        .prints("on sm_60 they never do");
     assert_eq!(run.stdout.matches('★').count(), 2, "{}", run.stdout);
 }

@@ -68,7 +68,11 @@ fn waits_that_one_branch_keeps_apart_are_one_diagnostic() {
     }";
     project.write("a.cu", kernel);
     assert!(project.check("a.cu --arch sm_60").findings("rule").len() > 1);
-    project.warplock("check a.cu --arch sm_60").exits(1).prints("the same fault shows here").prints("1 error in");
+    project
+        .warplock("check a.cu --arch sm_60")
+        .exits(1)
+        .prints("the same fault shows here")
+        .prints("1 error in");
 }
 
 #[test]

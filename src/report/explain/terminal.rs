@@ -80,12 +80,13 @@ impl Page {
             Verdict::Deadlock => AnsiColor::Red,
         };
         self.title(&format!("{kernel} on {} {}", side.target, side.headline), colour(tint).bold());
+        self.paragraph("   ", &name_of(side.scheduling), DIM);
         let options = if side.options.len() <= MAX_OPTIONS { &side.options } else { "--html shows its data" };
         self.paragraph("   ", &format!("simulated with {}: {options}", side.launch), DIM);
         side.remarks.iter().for_each(|remark| self.paragraph("   ", remark, DIM));
         self.code(&side.listing);
         self.timeline(&side.trace, &side.listing);
-        side.chain.iter().for_each(|chain| self.chain(chain, &side.listing));
+        side.chain.iter().for_each(|chain| self.chain(chain));
         self.heading(side.why);
         for reason in &side.reasons {
             let rule = reason.rule.map_or(String::new(), |rule| format!(" [{rule}]"));
@@ -250,14 +251,12 @@ impl Page {
         runs.collect::<String>() + &" ".repeat(WARP_SIZE - lanes.len())
     }
 
-    fn chain(&mut self, chain: &Chain, listing: &Listing) {
+    fn chain(&mut self, chain: &Chain) {
         self.heading("Who waits for whom");
         let is_cycle = chain.dead_end.is_none();
         let rail = if is_cycle { "  │   " } else { "  " };
         for (number, link) in chain.links.iter().enumerate() {
-            let at = link
-                .row
-                .map_or(String::new(), |row| format!(" at {}", listing.place_through(row, &link.source)));
+            let at = link.row.map_or(String::new(), |_| format!(" at {}", link.place));
             let lead = if number == 0 && is_cycle { "  ╭─▶ " } else { rail };
             self.paragraph(lead, &format!("{}: {}{at}", link.who, link.state), BOLD);
             let lead = if number + 1 == chain.links.len() && is_cycle {

@@ -15,7 +15,7 @@ function open(index, positions = []) {
   document.body.className = sides.length > 1 ? "two" : "one";
   byId("sides").replaceChildren(...sides.map((side) => side.node));
   byId("reasons").replaceChildren(...sides.map((side) => side.drawReasons()));
-  sides.forEach((side, number) => side.show(positions[number] || 0));
+  sides.forEach((side, number) => side.jump(positions[number] || 0));
 }
 
 function remember() {
@@ -31,7 +31,7 @@ function pause() {
 const isOver = () => sides.every((side) => side.position === side.last);
 
 function tick() {
-  sides.forEach((side) => side.show(side.position + 1));
+  sides.forEach((side) => side.advance(side.position + 1));
   if (isOver()) return pause(), remember();
   // An event takes longer to read than an instruction.
   const isEvent = sides.some((side) => side.position < side.last && side.trace.frames[side.position - 1].weight === "major");
@@ -40,16 +40,22 @@ function tick() {
 
 function playOrPause() {
   if (timer !== null) return pause(), remember();
-  if (isOver()) sides.forEach((side) => side.show(0));
+  if (isOver()) sides.forEach((side) => side.jump(0));
   byId("play").textContent = "Pause";
   tick();
 }
 
-const mover = (to) => () => {
+const mover = (move) => () => {
   pause();
-  sides.forEach((side) => side.show(to(side)));
+  sides.forEach(move);
   remember();
 };
+const forward = (to) => () => isOver() || mover((side) => side.advance(to(side)))();
+
+function followAddress() {
+  const [index, ...positions] = location.hash.slice(1).split(",").map((number) => Number.parseInt(number));
+  open(accounts[index] ? index : 0, positions);
+}
 
 const redraw = () => sides.forEach((side) => side.timeline.draw());
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
@@ -60,15 +66,15 @@ function setTheme(isDark) {
 }
 
 const actions = {
-  start: mover(() => 0),
-  back: mover((side) => side.position - 1),
-  step: mover((side) => side.position + 1),
-  event: mover((side) => side.nextEvent(1)),
-  end: mover((side) => side.last),
+  start: mover((side) => side.jump(0)),
+  back: mover((side) => side.retreat(side.position - 1)),
+  step: forward((side) => side.position + 1),
+  event: forward((side) => side.nextEvent(1)),
+  end: mover((side) => side.jump(side.last)),
   play: playOrPause,
   theme: () => setTheme(!document.documentElement.classList.contains("dark")),
 };
-const previousEvent = mover((side) => side.nextEvent(-1));
+const previousEvent = mover((side) => side.retreat(side.nextEvent(-1)));
 
 for (const [id, action] of Object.entries(actions)) {
   // After a click by mouse, Space should play and not press that button again.
@@ -85,8 +91,10 @@ document.addEventListener("keydown", (key) => {
     End: actions.end,
     " ": !key.target.matches("button") && actions.play,
     t: actions.theme,
+    T: actions.theme,
   }[key.key];
-  if (!action || key.ctrlKey || key.altKey || key.metaKey || key.target.matches("select")) return;
+  // A list that has the focus keeps ↑, ↓ and Enter, which are all that it needs.
+  if (!action || key.ctrlKey || key.altKey || key.metaKey) return;
   key.preventDefault();
   action();
 });
@@ -104,6 +112,6 @@ byId("legend").append(
   element("span", "keys", "← → step · Shift ← → event · Space play · below: why, and the fix ↓"));
 prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
 setTheme(prefersDark.matches);
-
-const [index, ...positions] = location.hash.slice(1).split(",").map((number) => Number.parseInt(number));
-open(accounts[index] ? index : 0, positions);
+addEventListener("resize", () => sides.forEach((side) => side.fitChain()));
+addEventListener("hashchange", followAddress);
+followAddress();

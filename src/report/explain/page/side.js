@@ -9,9 +9,11 @@ class Side {
   constructor(side) {
     Object.assign(this, side);
     this.position = 0;
+    /** How many moves the other side has made since this one ended. */
+    this.idleMoves = 0;
     this.last = side.trace.frames.length;
     this.marks = { now: marker("now"), linked: marker("linked"), occupied: marker("occupied") };
-    this.timeline = new Timeline(side.trace, (position) => this.show(position));
+    this.timeline = new Timeline(side.trace, (position) => this.jump(position));
     this.counter = element("span", "counter");
     this.caption = element("p", "caption");
     this.caption.setAttribute("aria-live", "polite");
@@ -21,7 +23,7 @@ class Side {
     const { source } = side.listing;
     this.node = element("article", `side ${side.verdict}`,
       element("h2", "", element("span", "verdict", `${VERDICT_SIGNS[side.verdict]} ${side.target} ${side.headline}`),
-        element("span", "launch", side.launch), this.counter),
+        element("span", "scheduling", side.scheduling), element("span", "launch", side.launch), this.counter),
       this.drawBoard(), this.caption, this.ring,
       element("div", `panes${source.length ? "" : " no-source"}`,
         source.length > 0 && pane("source", source[0].file, this.drawSource()),
@@ -87,8 +89,8 @@ class Side {
   drawChain() {
     if (!this.chain) return null;
     const { links, dead_end: deadEnd } = this.chain;
-    const parts = links.flatMap(({ who, state, row, wants }, index) => {
-      const party = element("button", "party", element("b", "", who), state + (row === null ? "" : ` at ${hex(this.listing.lines[row].address)}`));
+    const parts = links.flatMap(({ who, state, row, place, wants }, index) => {
+      const party = element("button", "party", element("b", "", who), place ? `${state} at ${place}` : state);
       party.addEventListener("click", () => row !== null && this.link([row]));
       return [party, element("span", index + 1 === links.length && !deadEnd ? "wants back" : "wants", element("span", "", wants))];
     });
@@ -125,6 +127,30 @@ class Side {
     return position;
   }
 
+  /** Goes on to `position`. A side that has ended keeps count, so that going back brings both to where they were. */
+  advance(position) {
+    if (this.position === this.last) this.idleMoves += 1;
+    else this.show(position);
+  }
+
+  retreat(position) {
+    if (this.idleMoves > 0) this.idleMoves -= 1;
+    else this.show(position);
+  }
+
+  jump(position) {
+    this.idleMoves = 0;
+    this.show(position);
+  }
+
+  /** Stands the chain upright where it does not fit in a row, since any part of a cycle looks like a shorter one. */
+  fitChain() {
+    if (!this.ring || this.ring.hidden) return;
+    this.ring.classList.remove("upright");
+    const parts = [...this.ring.children].map((part) => part.getBoundingClientRect()), outer = this.ring.getBoundingClientRect();
+    this.ring.classList.toggle("upright", parts.some((box) => box.left < outer.left - 1 || box.right > outer.right + 1));
+  }
+
   show(wanted) {
     const position = (this.position = Math.max(0, Math.min(this.last, wanted)));
     const frame = this.trace.frames[position - 1], { warps, words } = this.stateAt(position), isOver = position === this.last;
@@ -137,6 +163,7 @@ class Side {
     const who = mover !== null && warps.length > 1 ? `${this.trace.warps[mover]}: ` : "";
     this.caption.textContent = frame ? who + frame.text : "The kernel starts. Press Play, or → for one instruction.";
     if (this.ring) this.ring.hidden = !isOver;
+    this.fitChain();
     this.showWords(words);
     this.showPaths(warps, mover);
     this.showPlaces(warps, isOver);
@@ -149,9 +176,10 @@ class Side {
     const frame = this.trace.frames[this.position - 1], isOver = this.position === this.last;
     const mover = frame && !isOver ? frame.warp : null;
     // At the end of a hang, the eye goes to where the first lanes are stuck.
-    const row = frame?.row ?? (isOver ? this.chain?.links[0].row : null) ?? null;
+    const { start = 0, end = 0 } = frame?.repeated ?? {};
+    const row = frame?.row ?? (end > start ? start : null) ?? (isOver ? this.chain?.links[0].row : null) ?? null;
     const quote = frame?.line ?? (isOver ? this.chain?.links[0].source[0] : null) ?? this.listing.lines[row]?.source[0];
-    this.marks.now([this.rows[row], this.blocks[this.blockOf[row]], this.quotes?.[quote], this.warpNames[mover]]);
+    this.marks.now([...this.rows.slice(start, end), this.rows[row], this.blocks[this.blockOf[row]], this.quotes?.[quote], this.warpNames[mover]]);
     this.marks.linked([]);
     const different = this.listing.lines.findIndex((line) => line.difference);
     const focus = (isOver || !frame) && different >= 0 ? different : row ?? (frame ? null : 0);
@@ -176,11 +204,14 @@ class Side {
   }
 
   showPaths(warps, mover) {
-    const address = (row) => (this.listing.lines[row] ? hex(this.listing.lines[row].address) : "");
+    const place = (row) => {
+      const line = this.listing.lines[row], quote = this.listing.source[line?.source[0]];
+      return quote ? `line ${quote.line}` : line ? hex(line.address) : "";
+    };
     const live = warps.filter((warp) => warp.paths.length).sort((a, b) => (b.warp === mover) - (a.warp === mover));
     this.paths.replaceChildren(...live.flatMap(({ warp, paths, barriers }) => [
       element("div", "quiet", warps.length > 1 && this.trace.warps[warp]),
-      ...paths.map(({ lanes, state, row }) => element("div", "path", element("b", "", lanes), element("span", "", state), element("code", "", address(row)))),
+      ...paths.map(({ lanes, state, row }) => element("div", "path", element("b", "", lanes), element("span", "", state), element("code", "", place(row)))),
       ...barriers.map((members) => element("div", "path members", members)),
     ]), element("div", "quiet", live.length === 0 && "No lane is left."));
   }
