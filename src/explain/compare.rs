@@ -59,8 +59,8 @@ pub fn compare([a, b]: [&mut Explained; 2]) -> String {
         Some(first) => first,
         None if a.0.verdict == b.0.verdict => "The kernel finishes on both.".to_owned(),
         None => format!(
-            "It {} on {} and {} on {}. No single YIELD or release sets them apart.",
-            a.0.headline, a.0.target, b.0.headline, b.0.target
+            "On {} it {}; on {} it {}. No single YIELD or release sets them apart.",
+            a.0.target, a.0.headline, b.0.target, b.0.headline
         ),
     }
 }

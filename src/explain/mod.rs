@@ -15,6 +15,7 @@ mod names;
 mod narrate;
 mod outcomes;
 mod replay;
+mod retell;
 mod side;
 mod waits;
 
@@ -116,7 +117,12 @@ impl<'a> Explainer<'a> {
         };
         let same = shared.take().and_then(|example| Some((build.run(&example).ok()?, example)));
         let (run, example) = same.map_or_else(|| self.telling_run(&build, target), Ok)?;
-        let side = build.side(&example, &run);
+        let retell = |found: &&Reported| Reported {
+            finding: retell::retold(&found.finding, &run.ending, example.launch.shape),
+            ..(*found).clone()
+        };
+        let retold: Vec<_> = build.findings.iter().map(retell).collect();
+        let side = Build { findings: retold.iter().collect(), ..build }.side(&example, &run);
         *shared = Some(Example { order: self.order, ..example });
         Ok(side)
     }

@@ -258,9 +258,11 @@ impl Narrator<'_> {
         let sides: Vec<_> =
             after.paths.iter().rev().filter(|path| !(path.lanes & step.active).is_empty()).collect();
         let [first, second, more @ ..] = &sides[..] else { return None };
-        let address = |row: Option<usize>| {
-            row.map_or(String::new(), |row| format!(" {}", self.listing.extent(row..row + 1)))
-        };
+        let line = |row: usize| self.listing.extent(row..row + 1);
+        // Only their addresses tell two places of one line apart.
+        let is_one_line = first.row.map(line) == second.row.map(line);
+        let name = |row| format!(" {}", if is_one_line { self.listing.place(row) } else { line(row) });
+        let address = |row: Option<usize>| row.map_or(String::new(), name);
         let way = if first.row.is_some_and(|target| target <= row) { "back to" } else { "on at" };
         let others: Lanes = more.iter().map(|path| path.lanes).collect::<Lanes>() | second.lanes;
         let left = match after.state(others.first()) {

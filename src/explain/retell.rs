@@ -12,8 +12,10 @@ use crate::rules::{Finding, Label};
 use crate::sim::{Ending, Group, Place};
 
 static THREADS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\b(threads?) ([0-9]+(?:[–-][0-9]+)?(?:, (?:…, )?[0-9]+(?:[–-][0-9]+)?)*)( of block ([0-9]+))?")
-        .expect("valid")
+    Regex::new(
+        r"\b(threads?) ([0-9]+(?:[–-][0-9]+)?(?:, (?:…, )?[0-9]+(?:[–-][0-9]+)?)*)( of block ([0-9]+))?",
+    )
+    .expect("valid")
 });
 
 pub fn retold(finding: &Finding, ending: &Ending, shape: Shape) -> Finding {
@@ -29,17 +31,22 @@ pub fn retold(finding: &Finding, ending: &Ending, shape: Shape) -> Finding {
     for label in &finding.labels {
         let (Some(named), places) = (THREADS.captures(&label.message), at(label)) else { continue };
         let stuck: BTreeSet<_> = places.iter().flat_map(|place| threads(place)).collect();
-        let Some(place) = places.iter().find(|place| Some(place.warp) == warp).or(places.first()) else { continue };
+        let Some(place) = places.iter().find(|place| Some(place.warp) == warp).or(places.first()) else {
+            continue;
+        };
         if !numbers(&named).all(|thread| stuck.contains(&thread)) {
             renamed.entry(named[0].to_owned()).or_insert_with(|| name(&named[1], threads(place).collect()));
         }
     }
     let reword = |text: &mut String| {
         let replacement = |named: &Captures| {
-            let has_block = named.get(4).is_none_or(|it| it.as_str().parse().is_ok_and(|n: u64| n < shape.grid.count()));
+            let has_block =
+                named.get(4).is_none_or(|it| it.as_str().parse().is_ok_and(|n: u64| n < shape.grid.count()));
             match renamed.get(&named[0]) {
                 Some(name) => String::clone(name),
-                None if has_block && numbers(named).all(|thread| thread < shape.block.count()) => named[0].to_owned(),
+                None if has_block && numbers(named).all(|thread| thread < shape.block.count()) => {
+                    named[0].to_owned()
+                }
                 None if &named[1] == "thread" => "another thread".to_owned(),
                 None => "some threads".to_owned(),
             }
@@ -77,6 +84,9 @@ fn name(noun: &str, threads: Vec<u64>) -> String {
     match threads[..] {
         [first, ..] if noun == "thread" => format!("thread {first}"),
         [only] => format!("threads like {only}"),
-        _ => format!("threads {}", threads.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(", ")),
+        _ => format!(
+            "threads {}",
+            threads.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(", ")
+        ),
     }
 }

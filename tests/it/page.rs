@@ -213,3 +213,111 @@ fn a_lock_after_thousands_of_instructions_is_brought_into_view() {
     }
     assert_quiet(&mut browser);
 }
+
+const UNEVEN: &str = "__global__ void k(int* a) {
+    for (int i = threadIdx.x; i < 100 + a[0]; i += blockDim.x) {
+        atomicAdd(a + 1, 1);
+        __syncthreads();
+    }
+    __syncthreads();
+    a[2] = 1;
+}";
+
+#[test]
+fn the_notes_and_the_run_tell_one_story() {
+    let project = Project::new(Cuda::V12);
+    project.write("k.cu", UNEVEN);
+    let mut browser = open(&project, "k.cu", "--arch sm_90");
+    let captions = step_to_the_end(&mut browser, "Shift+ArrowRight").join("\n");
+    assert!(captions.contains("back to line") && captions.contains("at the barrier"), "{captions}");
+    let told = [captions, browser.text(".note, .chain, .paths, #reasons p:not(.quiet)")].join("\n");
+    assert!(!told.contains("warp sync"), "{told}");
+    assert!(browser.text(".chain").contains("at line 4") && browser.text(".chain").contains("at line 6"));
+
+    let lanes: Vec<String> = serde_json::from_value(
+        browser.eval("[...document.querySelectorAll('.board .lane')].map(it => it.title)"),
+    )
+    .unwrap();
+    let names = regex::Regex::new(r"[Tt]hreads? (\d+)(?:–(\d+))?").unwrap();
+    let named: Vec<usize> = (names.captures_iter(&told))
+        .flat_map(|found| [1, 2].map(|group| found.get(group).map(|it| it.as_str().parse().unwrap())))
+        .flatten()
+        .collect();
+    assert!(named.len() >= 4, "{told}");
+    for thread in named {
+        assert!(
+            lanes.get(thread).is_some_and(|lane| lane.ends_with("at a barrier")),
+            "thread {thread}: {told}"
+        );
+    }
+}
+
+/// Whether each element that `selector` finds lies wholly on the screen, and clear of the others.
+fn is_on_screen(browser: &mut Browser, selector: &str) -> bool {
+    let test = format!(
+        "{{ const boxes = [...document.querySelectorAll('{selector}')].map(it => it.getBoundingClientRect());
+            const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+            boxes.length > 0 && boxes.every(box => box.width > 0 && box.left >= 0 && box.right <= innerWidth &&
+                box.top >= 0 && box.bottom <= innerHeight && boxes.every(it => it === box || !meet(it, box))) }}"
+    );
+    browser.eval(&test) == true
+}
+
+#[test]
+fn a_phone_shows_the_whole_ring_and_keeps_the_buttons() {
+    let project = Project::new(Cuda::V12);
+    let mut browser = open_fixture(&project, "explain/ring.cu", "--arch sm_90");
+    browser.press("End");
+    for width in [390, 360] {
+        browser.resize(width, 740);
+        browser.eval("scrollTo(0, 0)");
+        assert_eq!(browser.texts(".party").len(), 4);
+        assert!(is_on_screen(&mut browser, ".party, .wants span, nav"), "{width}");
+        assert_eq!(browser.eval("document.documentElement.scrollWidth <= innerWidth"), true);
+        browser.eval("document.querySelector('.timeline').scrollIntoView({ block: 'center' })");
+        assert!(is_on_screen(&mut browser, "nav > *, .timeline, .caption"), "{width}");
+    }
+
+    // The delay before the second lock is folded.
+    browser.press("Home");
+    while !browser.text(".caption").contains("repeats line") {
+        assert!(browser.texts(".caption.over").is_empty(), "nothing repeats");
+        browser.press("Shift+ArrowRight");
+    }
+    assert!(browser.texts(".row.now").len() > 1 && browser.text(".quote.now").contains("clock"));
+    assert_quiet(&mut browser);
+}
+
+#[test]
+fn two_targets_keep_in_step_and_follow_keys_and_links() {
+    let project = Project::new(Cuda::V12);
+    project.write("k.cu", FAULTY);
+    let mut browser = open(&project, "k.cu", "--arch sm_60,sm_90");
+    assert_eq!(
+        browser.texts(".scheduling"),
+        ["old scheduling, as before Volta", "independent thread scheduling"]
+    );
+    let positions = |browser: &mut Browser| browser.eval("sides.map(side => side.position)");
+    let shortest = browser.eval("sides[0].last").as_u64().unwrap();
+    browser.eval("speed.focus(); speed.selectedIndex = 0; speed.dispatchEvent(new Event('change'))");
+    for _ in 0..shortest + 14 {
+        browser.press("ArrowRight");
+    }
+    assert_eq!(positions(&mut browser), json!([shortest, shortest + 14]));
+    (0..18).for_each(|_| browser.press("ArrowLeft"));
+    assert_eq!(positions(&mut browser), json!([shortest - 4, shortest - 4]));
+    assert_eq!(browser.eval("speed.selectedIndex"), 0);
+
+    browser.eval("new Promise(done => { addEventListener('hashchange', done); location.hash = '0,3,5' })");
+    assert_eq!(positions(&mut browser), json!([3, 5]));
+
+    // While the winner runs, the losers that gave way wait for a turn, and do not spin.
+    let mut has_waited = false;
+    for _ in 0..60 {
+        browser.press("ArrowRight");
+        let mut count = |state: &str| browser.texts(&format!(".side:last-child .board .{state}")).len();
+        has_waited |= count("running") == 1 && count("waiting") == 31;
+    }
+    assert!(has_waited);
+    assert_quiet(&mut browser);
+}
