@@ -3,11 +3,13 @@
 //! The rules do the comparing. This decides cheaply whether a loop has gone missing at all, so that few
 //! files pay for a second analysis and fewer for a second build.
 
-use rustc_hash::FxHashSet;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lines::Lines;
 use crate::frontend::ptx;
-use crate::input::{Builder, Definition, Extent, Image, Input, InputError};
+use crate::input::{Builder, Definition, Extent, Image, Input, InputError, OpenLoop, paths};
 use crate::ir::{Function, Instruction, Module, Op};
 use crate::rules::{self, Finding};
 
@@ -38,20 +40,66 @@ pub fn deleted_waits(builder: Builder, input: &Input, image: &Image) -> Result<V
 fn front_end_dropped_a_loop(image: &Image, ptx: &Module) -> bool {
     let looping = Lines::of(ptx.functions.iter().flat_map(loops).filter_map(<[_]>::last));
     let emitted = Lines::of(ptx.functions.iter().flat_map(|function| &function.instructions));
+    let (outline, is_slow) = (Outline::of(&image.outline), paths::hold_a_library(&image.dependencies.files));
     let has_code = |definition: &&Definition| emitted.touch(&definition.file, &definition.lines);
-    let mut reached: Vec<_> = image.outline.iter().filter(has_code).collect();
-    let mut position = 0;
-    while let Some(caller) = reached.get(position) {
-        let called =
-            image.outline.iter().filter(|callee| caller.mentions.contains(&callee.name) && !callee.is_kernel);
-        let unseen: Vec<_> =
-            called.filter(|callee| !reached.iter().any(|seen| std::ptr::eq(*seen, *callee))).collect();
-        reached.extend(unseen);
-        position += 1;
+    let mut names = FxHashSet::default();
+    let mut reached = reach(image.outline.iter().filter(has_code).collect(), |caller| {
+        let new = caller.mentions.iter().filter(|name| names.insert(name.as_str()));
+        new.flat_map(|name| outline.named(name)).copied().collect()
+    });
+    reached.any(|definition| {
+        let mut missing =
+            definition.open_loops.iter().filter(|it| !looping.touch(&definition.file, &it.lines));
+        // A library is full of loops that are unrolled or never instantiated, and takes minutes with -G.
+        missing.any(|found| !is_slow || outline.only_polls(found, definition))
+    })
+}
+
+/// `pending`, and all that `next` leads to from there.
+fn reach<'a>(
+    mut pending: Vec<&'a Definition>,
+    mut next: impl FnMut(&'a Definition) -> Vec<&'a Definition>,
+) -> impl Iterator<Item = &'a Definition> {
+    let mut seen = FxHashSet::default();
+    std::iter::from_fn(move || {
+        let definition =
+            std::iter::from_fn(|| pending.pop()).find(|&it| seen.insert(std::ptr::from_ref(it)))?;
+        pending.extend(next(definition));
+        Some(definition)
+    })
+}
+
+/// Device functions by name, which is all that is known of a callee.
+struct Outline<'a>(FxHashMap<&'a str, Vec<&'a Definition>>);
+
+impl<'a> Outline<'a> {
+    fn of(definitions: &'a [Definition]) -> Outline<'a> {
+        let mut by_name: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for definition in definitions.iter().filter(|definition| !definition.is_kernel) {
+            by_name.entry(&*definition.name).or_default().push(definition);
+        }
+        Outline(by_name)
     }
-    reached
-        .iter()
-        .any(|definition| definition.open_loops.iter().any(|lines| !looping.touch(&definition.file, lines)))
+
+    fn named(&self, name: &str) -> &[&'a Definition] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// What `calls` in `caller` may mean: a function of its own file before any other of that name.
+    fn callees(&self, calls: &FxHashSet<String>, caller: &Definition) -> Vec<&'a Definition> {
+        let nearest = |name: &String| {
+            let is_local = |callee: &&Definition| Arc::ptr_eq(&callee.file, &caller.file);
+            let has_local = self.named(name).iter().any(is_local);
+            self.named(name).iter().copied().filter(move |callee| !has_local || is_local(callee))
+        };
+        calls.iter().flat_map(nearest).collect()
+    }
+
+    /// Whether a loop of `owner` neither counts nor has an effect, in itself or in what it calls.
+    fn only_polls(&self, found: &OpenLoop, owner: &Definition) -> bool {
+        let called = || reach(self.callees(&found.work.calls, owner), |it| self.callees(&it.work.calls, it));
+        !found.counts && !found.work.has_effect && !called().any(|callee| callee.work.has_effect)
+    }
 }
 
 /// Whether a loop of the PTX that reads memory and writes none has no backward branch on its line in the SASS.

@@ -7,7 +7,7 @@ use super::examine::{Examined, ExaminedImage};
 use super::{Identity, InputReport, InputStatus, Reported, Unit, place};
 use crate::input::{Content, Input, InputError, Plan, paths};
 use crate::ir::Target;
-use crate::toolkit::ToolError;
+use crate::toolkit::{Guess, Origin, ToolError};
 
 /// `results` has one element for each of the plan's recipes.
 pub fn gather(
@@ -19,6 +19,14 @@ pub fn gather(
     let mut report =
         InputReport { problems: plan.problems, notes: plan.notes, ..InputReport::empty(unit.clone()) };
     let any_built = results.iter().any(Result::is_ok);
+    if let Origin::Guess(guess) = &unit.flags.origin {
+        let refusals: Option<Vec<_>> = results.iter().map(refusal).collect();
+        let output = refusals.and_then(|outputs| outputs.last().copied());
+        report.notes.extend(guessed(guess, output));
+        if output.is_some() {
+            return report;
+        }
+    }
     // A binary whose images the toolkit cannot read is still a sound input.
     let is_binary = matches!(input.content, Content::Cubin(_) | Content::Container { .. });
     let mut failures: BTreeMap<String, BTreeSet<Target>> = BTreeMap::new();
@@ -45,9 +53,39 @@ pub fn gather(
     report
 }
 
+fn refusal(result: &Result<Examined, InputError>) -> Option<&str> {
+    match result {
+        Err(InputError::Tool(ToolError::Failed { output, .. })) => Some(output),
+        _ => None,
+    }
+}
+
+fn first_error(compiler_output: &str) -> &str {
+    compiler_output.lines().find(|line| line.contains("error")).unwrap_or(compiler_output).trim()
+}
+
 fn skipped(target: Target, compiler_output: &str) -> String {
-    let cause = compiler_output.lines().find(|line| line.contains("error")).unwrap_or(compiler_output).trim();
-    format!("skipped the default target {target}, for which it does not build: {cause}")
+    format!(
+        "skipped the default target {target}, for which it does not build: {}",
+        first_error(compiler_output)
+    )
+}
+
+/// What to say of a file that nobody builds this way, given what the compiler said if it refused it.
+fn guessed(guess: &Guess, refusal: Option<&str>) -> Option<String> {
+    let lacking = "the compile database lacks it";
+    Some(match (guess, refusal.map(first_error)) {
+        (Guess::Borrowed(from), None) => format!("{lacking}, so it was built as {} is", paths::shown(from)),
+        (_, None) => return None,
+        (Guess::Borrowed(from), Some(cause)) => {
+            format!(
+                "not checked, since {lacking} and it does not build as {} does: {cause}",
+                paths::shown(from)
+            )
+        }
+        (Guess::Cpp, Some(cause)) => format!("not checked, since it does not build as CUDA: {cause}"),
+        (Guess::Optix, Some(cause)) => format!("not checked, since only OptiX can build it: {cause}"),
+    })
 }
 
 impl InputReport {

@@ -25,10 +25,13 @@ pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, In
     let functions = &ptx.as_ref().unwrap_or(&image.module).functions;
     let has_kernel = functions.iter().any(|function| function.kind == FunctionKind::Kernel);
     let is_header = input::is_header(&input.path);
-    let is_library = is_header || !has_kernel;
     let path = paths::resolve(&input.path);
     let emitted = Lines::of(functions.iter().flat_map(|function| &function.instructions));
     let is_missing = |definition: &&Definition| !emitted.touch(&definition.file, &definition.lines);
+    // A system header may bring kernels of its own, as CUB does.
+    let kernels = || image.outline.iter().filter(|definition| definition.is_kernel);
+    let lacks_its_kernels = kernels().all(|kernel| is_missing(&kernel));
+    let is_library = is_header || !has_kernel || lacks_its_kernels && kernels().any(|it| *it.file == path);
     let mut missing: Vec<_> = image
         .outline
         .iter()
@@ -55,10 +58,9 @@ pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, In
         unused.kept = Some((kept, wanted.cloned().collect()));
     }
     let has_nothing = functions.is_empty() && unused.kept.is_none();
-    for definition in missing
-        .iter()
-        .filter(|definition| *definition.file == path && (definition.may_synchronise || has_nothing))
-    {
+    for definition in missing.iter().filter(|definition| {
+        *definition.file == path && (definition.may_synchronise || definition.is_kernel || has_nothing)
+    }) {
         let cause = if definition.is_template {
             "nothing here instantiates the template"
         } else {
@@ -75,7 +77,16 @@ pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, In
             unused.notes.push(message);
         }
     }
-    if has_nothing && unused.problems.is_empty() {
+    let mut in_headers = kernels().filter(|kernel| lacks_its_kernels && *kernel.file != path);
+    if let Some(kernel) = in_headers.next() {
+        let others =
+            if in_headers.next().is_some() { ", nor the other kernels of its headers," } else { "," };
+        unused.notes.push(format!(
+            "`{}` in {} was not checked{others} since nothing here instantiates it",
+            kernel.name,
+            paths::shown(&kernel.file)
+        ));
+    } else if has_nothing && unused.problems.is_empty() {
         unused.notes.push(super::NO_DEVICE_CODE.to_owned());
     }
     Ok(unused)

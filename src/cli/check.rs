@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use super::config::Configs;
 use super::output::{self, Output};
 use super::select::{Project, Selection, Shard};
-use super::{Outcome, Status, ToolkitOptions, confirm, git, print, progress, tell};
+use super::{Outcome, Status, ToolkitOptions, affected, confirm, git, print, progress, tell};
 use crate::check::suppress::{self, Coverage};
 use crate::check::{self, Baseline, Checker, InputReport, InputStatus, Memo, library};
 use crate::input::{Extent, KernelFilter, paths};
@@ -143,6 +143,9 @@ fn select(
         given.push(".".into());
     }
     let mut selection = project.select(&given)?;
+    if arguments.paths.is_empty() {
+        project.add_unbuilt(&mut selection)?;
+    }
     if selection.units.is_empty() && selection.refused.is_empty() && given.iter().all(|path| path.is_dir()) {
         return Err(format!(
             "found no CUDA code in {}",
@@ -154,7 +157,12 @@ fn select(
         project.add_includers(&mut selection, checker)?;
     }
     if let Some(revision) = &arguments.changed_since {
-        selection.keep_affected(&git::changed_since(revision, root)?, checker);
+        let configured =
+            project.configs.of(arguments.paths.first().map_or(Path::new("."), PathBuf::as_path))?;
+        let settings = [&arguments.config, &arguments.baseline, &configured.baseline];
+        let settings: Vec<_> = settings.into_iter().flatten().cloned().collect();
+        let changes = git::changes_since(revision, root)?;
+        affected::keep_affected(&mut selection, &changes, &settings, project.database.as_ref(), checker);
     }
     if let Some(shard) = arguments.shard {
         selection.keep_shard(shard, checker);
@@ -238,17 +246,27 @@ fn style<'a>(arguments: &Arguments, root: &'a Path) -> Style<'a> {
     }
 }
 
+/// A name that selects nothing is an error, unless its kernel may be in a part that was left out.
+fn report_unmatched(inputs: &[InputReport], arguments: &Arguments) -> Outcome<()> {
+    let checked = inputs.iter().flat_map(|input| input.checked.values().flatten());
+    let filter = KernelFilter(arguments.kernel.clone());
+    let unmatched = filter.unmatched(&checked.map(|name| &**name).collect::<Vec<_>>());
+    let message = format!("no kernel matches --kernel {}", unmatched.join(" or "));
+    match (&unmatched[..], arguments.changed_since.is_some() || arguments.shard.is_some()) {
+        ([], _) => {}
+        (_, true) => tell(&format!("note: {message} in this part")),
+        (_, false) => return Err(message.into()),
+    }
+    Ok(())
+}
+
 fn status(inputs: &[InputReport], arguments: &Arguments) -> Outcome {
     let mut findings = inputs.iter().flat_map(|input| &input.findings);
+    report_unmatched(inputs, arguments)?;
     if inputs.iter().any(|input| input.status != InputStatus::Analyzed) {
         Ok(Status::Incomplete)
     } else if findings.any(|found| arguments.fail_on.is_reached_by(found.finding.severity)) {
         Ok(Status::Findings)
-    } else if !arguments.kernel.is_empty()
-        && !inputs.is_empty()
-        && inputs.iter().all(|input| input.kernels() == 0)
-    {
-        Err(format!("no kernel matches --kernel {}", arguments.kernel.join(" or ")).into())
     } else {
         Ok(Status::Clean)
     }

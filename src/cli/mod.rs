@@ -1,5 +1,6 @@
 //! The command line: the only place that prints or exits.
 
+mod affected;
 mod check;
 mod config;
 mod confirm;

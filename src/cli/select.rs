@@ -6,11 +6,11 @@ use std::str::FromStr;
 
 use rayon::prelude::*;
 
+use super::Outcome;
 use super::config::{self, Configs};
-use super::{Outcome, tell};
 use crate::check::{Checker, InputReport, Unit};
 use crate::input::{self, Database, paths};
-use crate::toolkit::Flags;
+use crate::toolkit::{Flags, Guess, Origin};
 
 /// The project that the paths lie in.
 pub struct Project {
@@ -36,16 +36,18 @@ pub struct Shard {
     pub count: usize,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("write it as I/N, with I from 1 to N")]
+pub struct InvalidShard;
+
 impl FromStr for Shard {
-    type Err = &'static str;
+    type Err = InvalidShard;
 
     fn from_str(text: &str) -> Result<Shard, Self::Err> {
         let numbers =
             text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
         let shard = numbers.map(|(index, count)| Shard { index, count });
-        shard
-            .filter(|shard| (1..=shard.count).contains(&shard.index))
-            .ok_or("write it as I/N, with I from 1 to N")
+        shard.filter(|shard| (1..=shard.count).contains(&shard.index)).ok_or(InvalidShard)
     }
 }
 
@@ -92,33 +94,53 @@ impl Project {
         for path in given {
             let files = if path.is_dir() { self.walk(path, &mut selection) } else { vec![path.clone()] };
             for file in files.into_iter().filter(|file| seen.insert(paths::resolve(file))) {
-                self.add(file, &mut selection)?;
+                let is_guess = path.is_dir() && input::is_plain_cpp(&file);
+                let origin = if is_guess { Origin::Guess(Guess::Cpp) } else { Origin::User };
+                self.add(file, Flags::default().originating(origin), &mut selection)?;
             }
         }
         Ok(selection)
     }
 
-    /// Leaves out the build folder, whose objects would only repeat their sources' findings.
+    /// Adds the sources under the current folder that the compile database lacks, as it does a new one.
+    pub fn add_unbuilt(&mut self, selection: &mut Selection) -> Outcome<()> {
+        let (Some(database), here) = (&self.database, Path::new(".")) else { return Ok(()) };
+        let mut seen: BTreeSet<_> = selection.units.iter().map(|unit| paths::resolve(&unit.path)).collect();
+        seen.extend(database.files.keys().cloned());
+        let mut sources = self.outside_the_build(here, input::sources_in(here));
+        sources.retain(|file| seen.insert(paths::resolve(file)));
+        let borrow = |file: PathBuf| (database.borrow_flags(&file).unwrap_or_default(), file);
+        for (flags, file) in sources.into_iter().map(borrow).collect::<Vec<_>>() {
+            self.add(file, flags, selection)?;
+        }
+        Ok(())
+    }
+
     fn walk(&self, folder: &Path, selection: &mut Selection) -> Vec<PathBuf> {
-        let (mut files, errors) = input::walk(folder);
-        selection
-            .refused
-            .extend(errors.into_iter().map(|error| InputReport::failed(Unit::bare(folder), error)));
+        let (files, errors) = input::walk(folder);
+        let refuse = |error: ignore::Error| InputReport::failed(Unit::bare(folder), error.to_string());
+        selection.refused.extend(errors.into_iter().map(refuse));
+        [self.outside_the_build(folder, files), self.built_files(Some(folder))].concat()
+    }
+
+    /// Of the `files` found in `folder`, leaves out the build's, which would only repeat their sources' findings.
+    fn outside_the_build(&self, folder: &Path, mut files: Vec<PathBuf>) -> Vec<PathBuf> {
         if let Some(database) =
             self.database.as_ref().filter(|it| !paths::resolve(folder).starts_with(&it.folder))
         {
             files.retain(|file| !paths::resolve(file).starts_with(&database.folder));
         }
         let tidy = |file: PathBuf| file.strip_prefix(".").map_or_else(|_| file.clone(), Path::to_owned);
-        files.into_iter().map(tidy).chain(self.built_files(Some(folder))).collect()
+        files.into_iter().map(tidy).collect()
     }
 
-    fn add(&mut self, path: PathBuf, selection: &mut Selection) -> Outcome<()> {
+    /// `unbuilt` are the flags for a file that the compile database lacks.
+    fn add(&mut self, path: PathBuf, unbuilt: Flags, selection: &mut Selection) -> Outcome<()> {
         let config = self.configs.of(&path)?;
         if config.excludes(&path) {
             return Ok(());
         }
-        let unbuilt = vec![Ok(Flags::default())];
+        let unbuilt = vec![Ok(unbuilt)];
         let builds = self.database.as_ref().and_then(|database| database.files.get(&paths::resolve(&path)));
         for build in builds.unwrap_or(&unbuilt) {
             match build {
@@ -130,7 +152,9 @@ impl Project {
                         launches: config.launches.clone(),
                     });
                 }
-                Err(cause) => selection.refused.push(InputReport::failed(Unit::bare(&path), cause.clone())),
+                Err(cause) => {
+                    selection.refused.push(InputReport::failed(Unit::bare(&path), cause.to_string()))
+                }
             }
         }
         Ok(())
@@ -160,28 +184,6 @@ impl Project {
 }
 
 impl Selection {
-    /// Keeps what `changed` files can affect: all, if they say how things are built.
-    pub fn keep_affected(&mut self, changed: &BTreeSet<PathBuf>, checker: &Checker) {
-        const BUILD_FILES: [&str; 6] =
-            [config::FILE_NAME, "CMakeLists.txt", ".cmake", "CMakePresets.json", "Makefile", "meson.build"];
-        let is_build_file =
-            |path: &&PathBuf| BUILD_FILES.iter().any(|name| path.to_string_lossy().ends_with(name));
-        if let Some(file) = changed.iter().find(is_build_file) {
-            return tell(&format!("note: {} has changed, so everything is checked", paths::shown(file)));
-        }
-        // A submodule is listed as its folder.
-        let has_changed = |file: &PathBuf| file.ancestors().any(|path| changed.contains(path));
-        let is_changed = |unit: &Unit| has_changed(&paths::resolve(&unit.path));
-        let is_affected = |unit: &Unit| {
-            is_changed(unit)
-                || !changed.is_empty()
-                    && !input::is_header(&unit.path)
-                    && checker.dependencies(unit).is_none_or(|files| files.iter().any(has_changed))
-        };
-        self.units = std::mem::take(&mut self.units).into_par_iter().filter(is_affected).collect();
-        self.refused.retain(|input| is_changed(&input.unit));
-    }
-
     /// Deals the files out in turn. A header that a source includes goes with that source.
     pub fn keep_shard(&mut self, shard: Shard, checker: &Checker) {
         if self.units.iter().any(|unit| input::is_header(&unit.path)) {

@@ -31,6 +31,13 @@ pub fn assemble(
     with_own_lines(ptx).and_then(|text| attempt(text).ok()).map_or_else(|| attempt(ptx.to_owned()), Ok)
 }
 
+/// What the `.target` directive names.
+pub fn ptx_arch(text: &str) -> Option<Arch> {
+    let directive = text.lines().find_map(|line| line.trim_start().strip_prefix(".target"))?;
+    let words = directive.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    words.filter_map(|word| word.split_once('_')).find_map(|(_, number)| Arch::parse(number))
+}
+
 fn newest_version(error: &ToolError) -> Option<&str> {
     let ToolError::Failed { output, .. } = error else { return None };
     Some(output.split_once("current version is '")?.1.split_once('\'')?.0)

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::assemble::assemble;
+use super::assemble::{assemble, ptx_arch};
 use super::cubin::Cubin;
-use super::fatbin::EntryKind;
+use super::fatbin::{EntryKind, Packing};
 use super::outline::{Definition, outline};
 use super::{
     Content, Extent, Input, InputError, KernelFilter, Plan, Recipe, disassemble, launches, plan, text,
@@ -88,13 +88,16 @@ impl Builder<'_> {
             (Content::Ptx(text), _) => ptx::parse(text).into(),
             (Content::Cubin(bytes), _) => self.disassemble(bytes.to_vec(), None, extent)?,
             (Content::Container { bytes, .. }, Recipe::Extract(entry, target)) => {
-                let payload = self.toolkit()?.extract(&entry.alone(bytes), 0)?;
+                let payload = match entry.packing {
+                    Packing::Fatbin { position } => self.toolkit()?.extract(&entry.alone(bytes), position)?,
+                    Packing::Bare => entry.bytes(bytes).to_vec(),
+                };
                 match entry.kind {
                     EntryKind::Ptx => {
                         self.assemble(text::decode(&payload).replace('\0', ""), *target, extent)?
                     }
                     _ => {
-                        // Only the fatbin has the suffix of a newer cubin's architecture.
+                        // A linked cubin may not state the suffix of its architecture.
                         let own = Cubin::parse(&payload)?.target();
                         let target = if own.virtual_arch == own.real {
                             *target
@@ -178,10 +181,10 @@ impl Builder<'_> {
     }
 
     fn assemble(&self, mut ptx: String, target: Target, extent: Extent) -> Result<Image, InputError> {
-        if plan::ptx_arch(&ptx).is_some_and(|own| own.number > target.virtual_arch.number) {
+        if ptx_arch(&ptx).is_some_and(|own| own.number > target.virtual_arch.number) {
             ptx = toolkit::retarget(&ptx, target.virtual_arch);
         }
-        let target = Target { virtual_arch: plan::ptx_arch(&ptx).unwrap_or(target.virtual_arch), ..target };
+        let target = Target { virtual_arch: ptx_arch(&ptx).unwrap_or(target.virtual_arch), ..target };
         match assemble(self.toolkit()?, &ptx, target.real, self.flags) {
             Ok((cubin, ptx)) => {
                 Ok(Image { ptx: Some(ptx), ..self.disassemble(cubin, Some(target), extent)? })

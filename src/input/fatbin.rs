@@ -6,17 +6,22 @@
 use std::ops::Range;
 
 use goblin::archive::{self, Archive};
-use goblin::elf::{Elf, header};
+use goblin::elf::section_header::SHT_PROGBITS;
+use goblin::elf::{Elf, SectionHeader, header};
 
-use super::InputError;
 use super::bytes::{u16_at, u32_at, u64_at};
+use super::{InputError, embedded};
 use crate::ir::Arch;
 
 /// The magic number, version 1, and the header's size.
-const SIGNATURE: [u8; 8] = [0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0];
+pub const SIGNATURE: [u8; 8] = [0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0];
 const HEADER_BYTES: usize = 16;
 const ARCH_SPECIFIC: u64 = 0x10_0000;
 const FAMILY_SPECIFIC: u64 = 0x20_0000;
+/// The kind of an entry that holds several images, compressed together. Its header lists one for each.
+const CONCATENATED: u16 = 0x100;
+const LEAST_LISTED_BYTES: usize = 64;
+const ENTRY_VERSION: u16 = 0x101;
 
 /// The images of one translation unit.
 pub struct Fatbin(pub Vec<Entry>);
@@ -25,8 +30,26 @@ pub struct Fatbin(pub Vec<Entry>);
 pub struct Entry {
     pub kind: EntryKind,
     pub arch: Arch,
+    pub packing: Packing,
     /// Its header and payload in the file.
     range: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    /// `position` counts among the images that share the entry.
+    Fatbin { position: usize },
+    /// The image as it is, with no header.
+    Bare,
+}
+
+/// A part of a file that is searched for images.
+#[derive(Clone)]
+enum Region {
+    /// A damaged fatbin here is an error.
+    Code(Range<usize>),
+    /// Anything may stand here, and only what is whole counts.
+    Data(Range<usize>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,72 +106,113 @@ fn cut_short() -> InputError {
     InputError::Damaged("its GPU code runs past the end of the file".to_owned())
 }
 
-/// The parts of one object that hold fatbins; all of it, where it has no ELF sections to go by.
-fn regions(file: &[u8], object: Range<usize>) -> Result<Vec<Range<usize>>, InputError> {
+/// The parts of one object that may hold images; all of it, where it has no ELF sections to go by.
+fn regions(file: &[u8], object: Range<usize>) -> Result<Vec<Region>, InputError> {
+    const LINKED: &str = ".nv_fatbin";
     let bytes = file.get(object.clone()).ok_or_else(cut_short)?;
     if !bytes.starts_with(header::ELFMAG) {
-        return Ok(vec![object]);
+        return Ok(vec![Region::Code(object)]);
     }
     let elf = Elf::parse(bytes)?;
-    let sections = |name| {
-        let named = elf
-            .section_headers
-            .iter()
-            .filter(|section| elf.shdr_strtab.get_at(section.sh_name) == Some(name));
-        let start = |offset: u64| offset.saturating_add(object.start as u64);
-        named.map(|section| span(start(section.sh_offset), section.sh_size)).collect::<Vec<_>>()
-    };
-    let mut found = sections(".nv_fatbin");
+    let name = |section: &SectionHeader| elf.shdr_strtab.get_at(section.sh_name).unwrap_or_default();
     // A linked program keeps its relocatable code beside the linked code, which is what runs.
-    if found.is_empty() || elf.header.e_type == header::ET_REL {
-        found.extend(sections("__nv_relfatbin"));
-    }
-    // Libraries that load modules through the driver API keep them among their ordinary data.
-    if found.is_empty() {
-        found.push(object);
-    }
-    Ok(found)
+    let is_linked =
+        elf.header.e_type != header::ET_REL && elf.section_headers.iter().any(|it| name(it) == LINKED);
+    let region = |section: &SectionHeader| {
+        let range = span(section.sh_offset.saturating_add(object.start as u64), section.sh_size);
+        match name(section) {
+            LINKED => Some(Region::Code(range)),
+            "__nv_relfatbin" => (!is_linked).then_some(Region::Code(range)),
+            // Libraries that load modules through the driver API keep them among their ordinary data.
+            other => {
+                (section.sh_type == SHT_PROGBITS && !section.is_executable() && !other.starts_with(".debug"))
+                    .then_some(Region::Data(range))
+            }
+        }
+    };
+    let found: Vec<_> = elf.section_headers.iter().filter_map(region).collect();
+    let has_code = found.iter().any(|region| matches!(region, Region::Code(_)));
+    Ok(if has_code { found } else { vec![Region::Code(object)] })
 }
 
-fn read_region(file: &[u8], region: Range<usize>, fatbins: &mut Vec<Fatbin>) -> Result<(), InputError> {
-    let file = file.get(..region.end).ok_or_else(cut_short)?;
-    let mut position = region.start;
+fn read_region(file: &[u8], region: Region, fatbins: &mut Vec<Fatbin>) -> Result<(), InputError> {
+    let (Region::Code(range) | Region::Data(range)) = &region;
+    let file = file.get(..range.end).ok_or_else(cut_short)?;
+    let (mut position, mut unclaimed) = (range.start, range.start);
     while let Some(gap) = file.get(position..).and_then(|rest| memchr::memmem::find(rest, &SIGNATURE)) {
-        position += gap + HEADER_BYTES;
-        let size = u64_at(file, position - 8).ok_or_else(cut_short)?;
+        let start = position + gap;
+        position = start + HEADER_BYTES;
         // The signature also occurs as a constant in programs that handle fatbins.
-        let has_entry_header = u16_at(file, position + 2).is_none_or(|version| version == 0x101);
-        if has_entry_header {
-            let body = span(position as u64, size);
-            position = body.end;
-            fatbins.push(
-                read_entries(file.get(..body.end).ok_or_else(cut_short)?, body.start)
-                    .ok_or_else(cut_short)?,
-            );
+        if u16_at(file, position + 2).is_some_and(|version| version != ENTRY_VERSION) {
+            continue;
+        }
+        let end = u64_at(file, position - 8).map(|size| span(position as u64, size).end);
+        match (end.and_then(|end| Some((end, read_entries(file.get(..end)?, position)?))), &region) {
+            (Some((end, fatbin)), _) => {
+                fatbins.extend(bare_images(file, unclaimed..start).chain([fatbin]));
+                (position, unclaimed) = (end, end);
+            }
+            (None, Region::Code(_)) => return Err(cut_short()),
+            (None, Region::Data(_)) => {}
         }
     }
+    fatbins.extend(bare_images(file, unclaimed..file.len()));
     Ok(())
+}
+
+/// Each as a fatbin of its own.
+fn bare_images(file: &[u8], within: Range<usize>) -> impl Iterator<Item = Fatbin> {
+    let data = &file[within.clone()];
+    let cubins: Vec<_> = embedded::cubins(data).collect();
+    // A cubin with debug information quotes its PTX.
+    let is_quoted = |start| cubins.iter().any(|(cubin, _)| cubin.contains(&start));
+    let ptx: Vec<_> = embedded::ptx(data).filter(|(text, _)| !is_quoted(text.start)).collect();
+    [(EntryKind::Cubin, cubins), (EntryKind::Ptx, ptx)].into_iter().flat_map(move |(kind, images)| {
+        images.into_iter().map(move |(range, arch)| {
+            let range = within.start + range.start..within.start + range.end;
+            Fatbin(vec![Entry { kind, arch, packing: Packing::Bare, range }])
+        })
+    })
 }
 
 /// The entries from `start` to the end of `file`.
 fn read_entries(file: &[u8], mut start: usize) -> Option<Fatbin> {
     let mut entries = Vec::new();
     while start < file.len() {
-        let header = &file[start..];
-        let header_size = u32_at(header, 4).filter(|&size| size >= 48)?;
-        let range = span(start as u64, u64_at(header, 8)?.checked_add(header_size.into())?);
-        file.get(range.clone())?;
+        let header_size = u32_at(file, start + 4).filter(|&size| size >= 48)?;
+        let range = span(start as u64, u64_at(file, start + 8)?.checked_add(header_size.into())?);
+        let header = &file.get(range.clone())?[..header_size as usize];
         start = range.end;
-        let kind = match u16_at(header, 0)? {
-            1 => EntryKind::Ptx,
-            2 => EntryKind::Cubin,
-            _ => EntryKind::Other,
-        };
-        let flags = u64_at(header, 40)?;
-        let suffix =
-            [(ARCH_SPECIFIC, 'a'), (FAMILY_SPECIFIC, 'f')].into_iter().find(|(bit, _)| flags & bit != 0);
-        let arch = Arch { number: u16_at(header, 28)?, suffix: suffix.map(|(_, letter)| letter) };
-        entries.push(Entry { kind, arch, range });
+        if u16_at(header, 0)? != CONCATENATED {
+            entries.push(read_entry(header, 0, &range)?);
+            continue;
+        }
+        // A count and a size come before the list.
+        let list = header.get(u32_at(header, 20)? as usize..)?;
+        let (mut place, mut payload_end) = (8, 0);
+        for position in 0..u32_at(list, 0)? as usize {
+            // In the place of its own size, which varies, such a header has its payload's offset.
+            let is_next = |at: &usize| {
+                u16_at(list, at + 2) == Some(ENTRY_VERSION)
+                    && u32_at(list, at + 4).is_some_and(|offset| u64::from(offset) >= payload_end)
+            };
+            place = (place..list.len()).step_by(8).find(is_next)?;
+            entries.push(read_entry(&list[place..], position, &range)?);
+            payload_end = u64_at(list, place + 8)?.checked_add(u32_at(list, place + 4)?.into())?;
+            place += LEAST_LISTED_BYTES;
+        }
     }
     Some(Fatbin(entries))
+}
+
+fn read_entry(header: &[u8], position: usize, range: &Range<usize>) -> Option<Entry> {
+    let kind = match u16_at(header, 0)? {
+        1 => EntryKind::Ptx,
+        2 => EntryKind::Cubin,
+        _ => EntryKind::Other,
+    };
+    let flags = u64_at(header, 40)?;
+    let suffix = [(ARCH_SPECIFIC, 'a'), (FAMILY_SPECIFIC, 'f')].into_iter().find(|(bit, _)| flags & bit != 0);
+    let arch = Arch { number: u16_at(header, 28)?, suffix: suffix.map(|(_, letter)| letter) };
+    Some(Entry { kind, arch, packing: Packing::Fatbin { position }, range: range.clone() })
 }

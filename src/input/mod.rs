@@ -8,7 +8,9 @@ mod build;
 mod bytes;
 mod cubin;
 mod database;
+mod dialect;
 mod disassemble;
+mod embedded;
 mod fatbin;
 mod launches;
 mod names;
@@ -34,11 +36,11 @@ pub use cubin::Cubin;
 pub use database::Database;
 pub use disassemble::Extent;
 pub use names::{KernelFilter, demangle, template_name};
-pub use outline::Definition;
+pub use outline::{Definition, OpenLoop};
 pub use plan::{Plan, Recipe};
 #[cfg(test)]
 pub use sieve::is_harmless;
-pub use walk::{sources_in, walk};
+pub use walk::{is_plain_cpp, sources_in, walk};
 
 use crate::frontend::{ptx, sass};
 use crate::toolkit::{self, ToolError};
@@ -96,20 +98,23 @@ pub enum Content {
 }
 
 /// Mapped where the file allows it, since libraries run to gigabytes.
-pub struct Bytes(Box<dyn Deref<Target = [u8]> + Send + Sync>);
+pub struct Bytes {
+    file: Box<dyn Deref<Target = [u8]> + Send + Sync>,
+    start: usize,
+}
 
 impl Deref for Bytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0
+        &self.file[self.start..]
     }
 }
 
 const MAP_FROM_BYTES: u64 = 16 << 20;
 const MAX_TEXT_BYTES: usize = 2 << 30;
 const MAX_PIPED_MIB: u64 = 1024;
-const SOURCE_EXTENSIONS: &[&str] = &["cu", "cpp", "cc", "cxx", "c"];
+const SOURCE_EXTENSIONS: &[&str] = &["cu", "cpp", "cc", "cxx", "c++", "c"];
 const HEADER_EXTENSIONS: &[&str] = &["cuh", "h", "hpp", "hh", "hxx", "inl"];
 
 impl Input {
@@ -141,11 +146,21 @@ impl Input {
 
 fn read(path: &Path) -> io::Result<Bytes> {
     let file = File::open(path)?;
-    if file.metadata()?.len() >= MAP_FROM_BYTES {
+    let file: Box<dyn Deref<Target = [u8]> + Send + Sync> = if file.metadata()?.len() >= MAP_FROM_BYTES {
         // SAFETY: as for any linker, an input must not be truncated while it is read.
-        return Ok(Bytes(Box::new(unsafe { memmap2::Mmap::map(&file) }?)));
-    }
-    Ok(Bytes(Box::new(toolkit::read_bounded(file, MAX_PIPED_MIB)?)))
+        Box::new(unsafe { memmap2::Mmap::map(&file) }?)
+    } else {
+        Box::new(toolkit::read_bounded(file, MAX_PIPED_MIB)?)
+    };
+    Ok(Bytes { start: checksum_length(&file), file })
+}
+
+/// An entry of CuPy's kernel cache is a hash in hexadecimal, and then a cubin, a fatbin or PTX.
+fn checksum_length(file: &[u8]) -> usize {
+    let length = file.iter().take(65).take_while(|byte| byte.is_ascii_hexdigit()).count();
+    let rest = &file[length..];
+    let is_code = cubin::is_cubin(rest) || rest.starts_with(&fatbin::SIGNATURE) || rest.starts_with(b"//");
+    if length >= 32 && is_code { length } else { 0 }
 }
 
 fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
@@ -162,7 +177,7 @@ fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
         text = text.replace('\0', "");
     }
     // Source may quote PTX or SASS, and a forum post its source: only there does the name decide.
-    let is_named_source = has_extension(path, SOURCE_EXTENSIONS) || is_header(path);
+    let is_named_source = is_code(path);
     let is_source = is_named_source && mentions_device_code(&text);
     if !is_source && sass::is_listing(&text) {
         Ok(Content::Listing(text))
@@ -192,7 +207,12 @@ pub fn is_header(path: &Path) -> bool {
     has_extension(path, HEADER_EXTENSIONS)
 }
 
-fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+/// Named as C++ or CUDA source, or as a header.
+pub fn is_code(path: &Path) -> bool {
+    has_extension(path, SOURCE_EXTENSIONS) || is_header(path)
+}
+
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension()
         .is_some_and(|extension| extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }

@@ -40,6 +40,15 @@ fn demangle_with(name: &str, options: &DemangleOptions) -> String {
 pub struct KernelFilter(pub Vec<String>);
 
 impl KernelFilter {
+    /// The patterns that select none of `linker_names`.
+    pub fn unmatched(&self, linker_names: &[&str]) -> Vec<&str> {
+        let selects_any = |pattern: &String| {
+            let alone = KernelFilter(vec![pattern.clone()]);
+            linker_names.iter().any(|name| alone.selects(name))
+        };
+        self.0.iter().filter(|pattern| !selects_any(pattern)).map(String::as_str).collect()
+    }
+
     /// A function goes by its linker name and its C++ name, with or without parameters, template
     /// arguments and namespaces.
     pub fn selects(&self, linker_name: &str) -> bool {

@@ -20,12 +20,48 @@ pub struct Definition {
     pub is_kernel: bool,
     /// Also true of a member of a class template.
     pub is_template: bool,
-    /// The lines of each loop that has no counter, and so may be a wait.
-    pub open_loops: Vec<RangeInclusive<u32>>,
+    pub open_loops: Vec<OpenLoop>,
     /// It has such a loop, or names something that synchronises.
     pub may_synchronise: bool,
     /// The words in its body, among which are the functions that it calls.
     pub mentions: FxHashSet<String>,
+    pub work: Work,
+}
+
+/// A loop with no counter in its header, which may therefore be a wait.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenLoop {
+    pub lines: RangeInclusive<u32>,
+    /// It steps a variable that it also tests.
+    pub counts: bool,
+    pub work: Work,
+}
+
+/// What some code may do besides reading and computing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Work {
+    /// It names something that no compiler removes, such as an atomic or a barrier.
+    pub has_effect: bool,
+    pub calls: FxHashSet<String>,
+}
+
+/// Assignments that a variable's old value goes into.
+const STEPS: [&str; 10] = ["++", "--", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&="];
+
+impl Work {
+    fn of(code: &[Token]) -> Work {
+        const EFFECTS: [&str; 7] =
+            ["asm", "__asm", "atomic", "__sync", "__threadfence", "__shfl", "__nanosleep"];
+        let is_called = |pair: &&[Token]| matches!(pair[1].text, "(" | "<" | "volatile" | "__volatile__");
+        let calls: FxHashSet<_> = code
+            .windows(2)
+            .filter(is_called)
+            .map(|pair| pair[0].text)
+            .filter(is_name)
+            .map(str::to_owned)
+            .collect();
+        Work { has_effect: calls.iter().any(|name| EFFECTS.iter().any(|it| name.starts_with(it))), calls }
+    }
 }
 
 /// `directory` is where the preprocessor ran.
@@ -89,11 +125,12 @@ fn function_name<'a>(head: &[Token<'a>]) -> Option<&'a str> {
 
 fn define(name: &str, head: &[Token], body: &[Token], is_template: bool) -> Definition {
     const SYNCHRONISING: [&str; 6] = ["atomic", "sync", "barrier", "lock", "acquire", "asm"];
-    let synchronises = |token: &Token| {
-        let word = token.text.to_ascii_lowercase().replace("block", "").replace("clock", "");
+    let synchronises = |word: &&str| {
+        let word = word.to_ascii_lowercase().replace("block", "").replace("clock", "");
         SYNCHRONISING.iter().any(|part| word.contains(part))
     };
-    let open_loops: Vec<_> = (0..body.len()).filter_map(|position| open_loop(&body[position..])).collect();
+    let open_loops: Vec<_> = (0..body.len()).filter_map(|position| open_loop(body, position)).collect();
+    let words: FxHashSet<_> = body.iter().map(|token| token.text).filter(is_name).collect();
     let file = &body[0].file;
     let first_line = head.iter().find(|token| token.file == *file).unwrap_or(&body[0]).line;
     Definition {
@@ -102,18 +139,19 @@ fn define(name: &str, head: &[Token], body: &[Token], is_template: bool) -> Defi
         lines: first_line..=body[body.len() - 1].line,
         is_kernel: has_attribute(head, "global"),
         is_template,
-        may_synchronise: !open_loops.is_empty() || body.iter().any(synchronises),
+        may_synchronise: !open_loops.is_empty() || words.iter().any(synchronises),
         open_loops,
-        mentions: body.iter().map(|token| token.text.to_owned()).collect(),
+        mentions: words.into_iter().map(str::to_owned).collect(),
+        work: Work::of(body),
     }
 }
 
-/// The lines of the statement that `tokens` starts with, if it is a loop without a counter.
-fn open_loop(tokens: &[Token]) -> Option<RangeInclusive<u32>> {
-    const STEPS: [&str; 9] = ["++", "--", "+=", "-=", "*=", "/=", "<<", ">>", ":"];
+/// The statement at `start` in a function, if it is a loop without a counter.
+fn open_loop(function: &[Token], start: usize) -> Option<OpenLoop> {
+    let (before, tokens) = function.split_at(start);
     let keyword = &tokens[0];
     if keyword.text == "goto" {
-        return Some(keyword.line..=keyword.line);
+        return Some(OpenLoop { lines: keyword.line..=keyword.line, counts: false, work: Work::of(&[]) });
     }
     if !matches!(keyword.text, "while" | "for") || tokens.get(1)?.text != "(" {
         return None;
@@ -125,11 +163,40 @@ fn open_loop(tokens: &[Token]) -> Option<RangeInclusive<u32>> {
         (_, header) => {
             let mut clauses = header.split(|token| token.text == ";");
             let has_no_condition = clauses.nth(1).is_some_and(<[_]>::is_empty);
-            has_no_condition || !header.iter().any(|token| STEPS.contains(&token.text))
+            has_no_condition
+                || !header
+                    .iter()
+                    .any(|token| STEPS.contains(&token.text) || ["<<", ">>", ":"].contains(&token.text))
         }
     };
     let body = close + tokens[close..].iter().position(|token| matches!(token.text, "{" | ";"))?;
-    is_open.then(|| keyword.line..=tokens[closing(tokens, body)].line)
+    let end = closing(tokens, body);
+    is_open.then(|| {
+        let whole = &function[start_of_do(before).unwrap_or(start)..=start + end];
+        OpenLoop { lines: keyword.line..=tokens[end].line, counts: counts(whole), work: Work::of(whole) }
+    })
+}
+
+/// Where `do` stands, if `tokens` end with its block.
+fn start_of_do(tokens: &[Token]) -> Option<usize> {
+    let mut depth = 0;
+    let opens = |token: &Token| {
+        depth += i32::from(token.text == "}") - i32::from(token.text == "{");
+        depth <= 0
+    };
+    tokens.iter().rposition(opens)?.checked_sub(1).filter(|&position| tokens[position].text == "do")
+}
+
+fn is_name(word: &&str) -> bool {
+    word.starts_with(|first: char| first.is_alphabetic() || first == '_')
+}
+
+fn counts(code: &[Token]) -> bool {
+    let around_steps = code.windows(3).filter(|three| STEPS.contains(&three[1].text));
+    let stepped: FxHashSet<_> =
+        around_steps.filter_map(|three| [three[0].text, three[2].text].into_iter().find(is_name)).collect();
+    let tests = (1..code.len()).filter(|&at| matches!(code[at - 1].text, "if" | "while" | "for"));
+    tests.flat_map(|at| &code[at..=closing(code, at)]).any(|token| stepped.contains(token.text))
 }
 
 #[cfg(test)]
@@ -169,6 +236,22 @@ mod tests {
             "__device__ void f(int* p) {\nfor (int i = 0; i < 4; ++i) {}\ndo {} while (0);\nwhile (*p == 0);\n\
              for (;;) {\nif (*p) break;\n}\nfor (int v = 0; !v; v = *p) {}\n}",
         );
-        assert_eq!(definitions[0].open_loops, [4..=4, 5..=7, 8..=8]);
+        let lines: Vec<_> = definitions[0].open_loops.iter().map(|it| it.lines.clone()).collect();
+        assert_eq!(lines, [4..=4, 5..=7, 8..=8]);
+    }
+
+    #[test]
+    fn a_loop_is_known_to_count_or_to_have_an_effect() {
+        for (code, expected) in [
+            ("while (*p == 0) { spins++; }", (false, false)),
+            ("while (x >>= 1) {}", (true, false)),
+            ("for (;;) { if (t == 0) return u; t %= u; }", (true, false)),
+            ("while (k > 0) { f(); --k; }", (true, false)),
+            ("do { old = atomicCAS(p, 0, 1); } while (old);", (false, true)),
+            ("while (*p) { asm volatile(\"nop;\"); }", (false, true)),
+        ] {
+            let found = &read(&format!("__device__ void f() {{ {code} }}"))[0].open_loops[0];
+            assert_eq!((found.counts, found.work.has_effect), expected, "{code}");
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::assemble::ptx_arch;
 use super::cubin::Cubin;
 use super::fatbin::{Entry, EntryKind, Fatbin};
 use super::{Builder, Content, Input, InputError, specific};
@@ -118,13 +119,6 @@ impl Input {
             (Content::Container { fatbins, .. }, Some(toolkit)) => plan_container(fatbins, named, toolkit),
         }
     }
-}
-
-/// What the `.target` directive names.
-pub(super) fn ptx_arch(text: &str) -> Option<Arch> {
-    let directive = text.lines().find_map(|line| line.trim_start().strip_prefix(".target"))?;
-    let words = directive.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
-    words.filter_map(|word| word.split_once('_')).find_map(|(_, number)| Arch::parse(number))
 }
 
 fn ptx_targets(own: Arch, named: &[Target], toolkit: &Toolkit) -> Result<Vec<Target>, InputError> {

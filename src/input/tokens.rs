@@ -43,7 +43,8 @@ fn line_marker(text: &str) -> Option<(u32, &str)> {
 }
 
 fn split(mut rest: &str) -> impl Iterator<Item = &str> {
-    const PAIRS: [&str; 9] = ["++", "--", "+=", "-=", "*=", "/=", "<<", ">>", "::"];
+    const OPERATORS: [&str; 13] =
+        ["<<=", ">>=", "++", "--", "+=", "-=", "*=", "/=", "%=", "&=", "<<", ">>", "::"];
     let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
     let next = move || {
         rest = rest.trim_start();
@@ -61,8 +62,9 @@ fn split(mut rest: &str) -> impl Iterator<Item = &str> {
                 rest.find(|letter| !is_word(letter) && letter != '\'').unwrap_or(rest.len())
             }
             first if is_word(first) => rest.find(|letter| !is_word(letter)).unwrap_or(rest.len()),
-            _ if PAIRS.iter().any(|pair| rest.starts_with(pair)) => 2,
-            first => first.len_utf8(),
+            first => {
+                OPERATORS.iter().find(|it| rest.starts_with(*it)).map_or(first.len_utf8(), |it| it.len())
+            }
         };
         let token;
         (token, rest) = rest.split_at(length);

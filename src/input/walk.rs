@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Content, InputError, classify_text, cubin, fatbin, has_extension, is_header, is_host_header, read,
+    Content, InputError, SOURCE_EXTENSIONS, classify_text, cubin, fatbin, has_extension, is_header,
+    is_host_header, read, text,
 };
 
 /// Prose and other languages quote PTX and SASS without being either.
 #[rustfmt::skip]
 const QUOTING_EXTENSIONS: &[&str] = &[
-    "c", "cc", "cpp", "cxx", "go", "html", "ii", "ipynb", "java", "jl", "js", "json", "ll", "md", "mlir", "py",
+    "go", "html", "ii", "ipynb", "java", "jl", "js", "json", "ll", "md", "mlir", "py",
     "rs", "rst", "sarif", "tex", "ts", "xml",
 ];
 /// Enough of a text file to tell what it is.
@@ -17,31 +18,54 @@ const SAMPLE_BYTES: usize = 1 << 18;
 
 /// The files to check under `folder`, in order, and what could not be listed. Hidden files are left
 /// out, as are those that `.gitignore`, `.ignore` or `.warplockignore` names.
-pub fn walk(folder: &Path) -> (Vec<PathBuf>, Vec<String>) {
+pub fn walk(folder: &Path) -> (Vec<PathBuf>, Vec<ignore::Error>) {
     let (mut files, mut errors) = (Vec::new(), Vec::new());
     for entry in walker(folder) {
         match entry {
             Ok(entry) if entry.path().is_file() && holds_cuda(entry.path()) => files.push(entry.into_path()),
             Ok(_) => {}
-            Err(error) => errors.push(error.to_string()),
+            Err(error) if loses_nothing(&error) => {}
+            Err(error) => errors.push(error),
         }
     }
     (files, errors)
 }
 
+/// A link that leads in a circle, or to nowhere and has no name of CUDA code.
+fn loses_nothing(error: &ignore::Error) -> bool {
+    match error {
+        ignore::Error::Loop { .. } => true,
+        ignore::Error::WithDepth { err, .. } => loses_nothing(err),
+        ignore::Error::WithPath { path, .. } => path.is_symlink() && !path.exists() && !is_named_cuda(path),
+        _ => false,
+    }
+}
+
+/// `a.cu`, or `a.cu.cc` as TensorFlow and others write it.
+fn is_named_source(path: &Path) -> bool {
+    has_extension(path, &["cu"])
+        || has_extension(path, SOURCE_EXTENSIONS) && has_extension(&path.with_extension(""), &["cu"])
+}
+
+fn is_named_cuda(path: &Path) -> bool {
+    is_named_source(path) || has_extension(path, &["cuh", "ptx", "sass"])
+}
+
+/// Named as C or C++, which a project may or may not build as CUDA.
+pub fn is_plain_cpp(path: &Path) -> bool {
+    has_extension(path, SOURCE_EXTENSIONS) && !is_named_source(path)
+}
+
 /// The `.cu` files that [`walk`] would find.
 pub fn sources_in(folder: &Path) -> Vec<PathBuf> {
-    walker(folder)
-        .flatten()
-        .map(ignore::DirEntry::into_path)
-        .filter(|path| has_extension(path, &["cu"]))
-        .collect()
+    walker(folder).flatten().map(ignore::DirEntry::into_path).filter(|path| is_named_source(path)).collect()
 }
 
 fn walker(folder: &Path) -> ignore::Walk {
     let mut builder = ignore::WalkBuilder::new(folder);
     builder
         .require_git(false)
+        .follow_links(true)
         .add_custom_ignore_filename(".warplockignore")
         .sort_by_file_name(Ord::cmp)
         .build()
@@ -49,8 +73,11 @@ fn walker(folder: &Path) -> ignore::Walk {
 
 /// A file that cannot be read counts, so that checking it reports why.
 fn holds_cuda(path: &Path) -> bool {
-    if has_extension(path, &["cu", "cuh", "ptx", "sass"]) {
+    if is_named_cuda(path) {
         return true;
+    }
+    if is_plain_cpp(path) {
+        return text::read(path).is_ok_and(|text| text.contains("__global__"));
     }
     if has_extension(path, QUOTING_EXTENSIONS) {
         return false;

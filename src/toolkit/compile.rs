@@ -185,9 +185,11 @@ impl ToolError {
 }
 
 fn explain_missing_host_compiler(mut error: ToolError) -> ToolError {
-    let missing = error.says("gcc: No such file") || error.says("cc1plus");
+    let missing =
+        error.says("gcc: No such file") || error.says("cc1plus") || error.says("unsupported GNU version");
     if let (true, ToolError::Failed { output, .. }) = (missing, &mut error) {
-        output.push_str("\nnvcc needs a host C++ compiler: install g++, or name one with `-- -ccbin PATH`");
+        output.push_str("\nnvcc needs a host C++ compiler that it supports: install g++, name one with `-- -ccbin PATH`, or \
+             let `warplock toolkit install` set up a toolkit with its own");
     }
     error
 }

@@ -179,6 +179,10 @@ impl Flags {
         Flags { is_for_debugging: true, ..self.clone() }
     }
 
+    pub fn originating(self, origin: Origin) -> Flags {
+        Flags { origin, ..self }
+    }
+
     pub fn with(&self, argument: &str) -> Flags {
         let mut flags = self.clone();
         flags.arguments.push(argument.to_owned());

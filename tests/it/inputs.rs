@@ -254,6 +254,23 @@ fn a_wait_that_the_compiler_deleted_is_reported() {
 }
 
 #[test]
+fn beside_a_large_library_only_a_loop_that_polls_costs_a_debug_build() {
+    let project = Project::new(Cuda::V12);
+    let functions = "__device__ inline int gcd(int a, int b) { while (true) { if (!b) return a; a %= b; if (!a) return b; b %= a; } }
+        __device__ inline void step() { __syncthreads(); }
+        template <bool B> __device__ void drain(int* p) { if (B) while (*p) step(); }
+        __device__ inline bool is_set(int* p) { return *p; }
+        __device__ inline void await(int* p) { do {} while (!is_set(p)); }";
+    // A debug build shows by failing.
+    let guard = "#if defined(__CUDACC_DEBUG__) && !defined(POLL)\n#error built for debugging\n#endif";
+    project.write("library.cuh", format!("{}{guard}\n{functions}\n", "// padding\n".repeat(100_000)));
+    let body = "drain<false>(p);\n#ifdef POLL\nawait(p);\n#endif\np[1] = gcd(4, 6);";
+    project.write("a.cu", format!("#include \"library.cuh\"\n__global__ void k(int* p) {{ {body} }}"));
+    project.check("a.cu --arch sm_120").exits(0);
+    assert_eq!(project.check("a.cu --arch sm_120 -- -DPOLL").exits(1).findings("rule"), ["hoisted-poll"]);
+}
+
+#[test]
 fn a_device_function_is_judged_where_it_is_used() {
     let project = Project::new(Cuda::V12);
     project.write("count.cuh", FAULTY.replace("__global__", "__device__"));

@@ -3,8 +3,10 @@
 mod baseline;
 mod browser;
 mod cache;
+mod changed;
 mod code_hosts;
 mod confirm;
+mod databases;
 mod explain;
 mod filter;
 mod fixtures;
@@ -27,3 +29,4 @@ mod team;
 mod toolkit;
 mod trouble;
 mod tutorial;
+mod unchecked;

@@ -65,6 +65,49 @@ fn a_failed_or_killed_install_leaves_nothing_half_made() {
     Run::of(&mut with_client(&project, WORKING_CLIENT)).exits(0).prints("CUDA 12.9");
 }
 
+/// The start of a stand-in's script: an nvcc that builds only once a compiler has been installed beside it.
+const NEEDS_A_COMPILER: &str = r#"
+if [ -d "$2/bin" ]; then echo "$*" > "$2/asked"; [ -n "$NO_COMPILER" ] || touch "$2/compiler"; exit; fi
+mkdir "$2/bin"; ln -s "$REAL_BIN/cuobjdump" "$REAL_BIN/nvdisasm" "$2/bin"
+cat > "$2/bin/nvcc" <<END
+#!/bin/sh
+case "\$*" in *.cu*) [ -e "$2/compiler" ] || { echo 'error: unsupported GNU version!' >&2; exit 1; };; esac
+exec "$REAL_BIN/nvcc" "\$@"
+END
+chmod +x "$2/bin/nvcc""#;
+
+#[test]
+fn a_toolkit_that_cannot_build_gets_a_host_compiler_even_after_its_install() {
+    let project = Project::new(Cuda::None);
+    let (compiler, asked) =
+        (project.path("data/toolkits/conda/compiler"), project.path("data/toolkits/conda/asked"));
+    Run::of(&mut with_client(&project, NEEDS_A_COMPILER)).exits(0).tells("gets one of its own");
+    let packages = fs::read_to_string(asked).unwrap();
+    assert!(packages.contains("gxx=") && packages.contains("sysroot"), "{packages}");
+    fs::remove_file(&compiler).unwrap();
+    Run::of(&mut install(&project)).exits(0);
+    assert!(compiler.exists());
+}
+
+#[test]
+fn a_toolkit_that_cannot_be_made_to_build_gives_way_to_the_next() {
+    let project = Project::new(Cuda::None);
+    let mut only_conda = with_client(&project, NEEDS_A_COMPILER);
+    Run::of(only_conda.env("NO_COMPILER", "1"))
+        .exits(2)
+        .tells("cannot build a test kernel")
+        .tells("GNU version");
+    project.write(
+        "bin/pip3",
+        "#!/bin/sh\nwhile [ \"$1\" != --target ]; do shift; done\nmkdir \"$2\"; ln -s \"$WHEELS\" \"$2\"",
+    );
+    fs::set_permissions(project.path("bin/pip3"), fs::Permissions::from_mode(0o755)).unwrap();
+    let mut any = Command::new(BINARY);
+    project.enter(&mut any).envs(only_conda.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    any.env("WHEELS", Cuda::V13.nvcc().ancestors().nth(3).unwrap()).args(["toolkit", "install"]);
+    Run::of(&mut any).exits(0).prints("CUDA 13");
+}
+
 #[test]
 fn concurrent_installs_run_the_client_once() {
     let project = Project::new(Cuda::None);
