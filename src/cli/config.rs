@@ -1,19 +1,20 @@
 //! `warplock.toml`.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::Deserialize;
 
-use super::Outcome;
 use crate::check::InputReport;
 use crate::input::{paths, text};
-use crate::launch::StatedLaunch;
+use crate::ir::InvalidTarget;
+use crate::launch::{InvalidLaunch, StatedLaunch};
 use crate::rules::{Rule, Severity};
 use crate::suggest;
-use crate::toolkit::Flags;
+use crate::toolkit::{Flags, FlagsError};
 
 pub const FILE_NAME: &str = "warplock.toml";
 const VERSION: u32 = 1;
@@ -52,28 +53,48 @@ pub struct Config {
     rules: BTreeMap<Rule, Level>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {name}: {cause}")]
+    Unreadable { name: String, cause: io::Error },
+    #[error("{name}:{line}: {}", suggest::improve(cause.message()))]
+    Malformed { name: String, line: usize, cause: Box<toml::de::Error> },
+    #[error("{name}: {cause}")]
+    Invalid { name: String, cause: InvalidSetting },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidSetting {
+    #[error("it has format version {0}, and this warplock reads version {VERSION}")]
+    Version(u32),
+    #[error(transparent)]
+    Flags(#[from] FlagsError),
+    #[error(transparent)]
+    Target(#[from] InvalidTarget),
+    #[error(transparent)]
+    Pattern(#[from] ignore::Error),
+    #[error(transparent)]
+    Launch(#[from] InvalidLaunch),
+}
+
 impl Config {
-    fn read(path: &Path) -> Outcome<Config> {
-        let name = paths::shown(path);
-        let source = text::read(path).map_err(|cause| format!("cannot read {name}: {cause}"))?;
-        let document = toml::from_str(&source).map_err(|error| {
-            let line = error
-                .span()
-                .map_or(0, |span| source.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
-            format!("{name}:{}: {}", line + 1, suggest::improve(error.message()))
+    fn read(path: &Path) -> Result<Config, ConfigError> {
+        let name = || paths::shown(path);
+        let source = text::read(path).map_err(|cause| ConfigError::Unreadable { name: name(), cause })?;
+        let document = toml::from_str(&source).map_err(|cause| {
+            let before = source.bytes().take(cause.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|&byte| byte == b'\n').count();
+            ConfigError::Malformed { name: name(), line, cause: Box::new(cause) }
         })?;
-        let path = paths::resolve(path);
-        Ok(Config::new(document, path.parent().unwrap_or(&path))
-            .map_err(|cause| format!("{name}: {cause}"))?)
+        let resolved = paths::resolve(path);
+        Config::new(document, resolved.parent().unwrap_or(&resolved))
+            .map_err(|cause| ConfigError::Invalid { name: name(), cause })
     }
 
     /// Relative paths start from `folder`.
-    fn new(document: Document, folder: &Path) -> Outcome<Config> {
+    fn new(document: Document, folder: &Path) -> Result<Config, InvalidSetting> {
         if let Some(version) = document.version.filter(|&version| version != VERSION) {
-            return Err(format!(
-                "it has format version {version}, and this warplock reads version {VERSION}"
-            )
-            .into());
+            return Err(InvalidSetting::Version(version));
         }
         let mut flags = Flags::parse(&document.nvcc_flags, folder)?;
         flags.aim_at(&document.targets.iter().map(|name| name.parse()).collect::<Result<Vec<_>, _>>()?);
@@ -133,7 +154,7 @@ impl Configs {
         Configs { named, read: BTreeMap::new() }
     }
 
-    pub fn of(&mut self, path: &Path) -> Outcome<Arc<Config>> {
+    pub fn of(&mut self, path: &Path) -> Result<Arc<Config>, ConfigError> {
         let above = |path: &Path| {
             paths::resolve(path).ancestors().map(|folder| folder.join(FILE_NAME)).find(|file| file.is_file())
         };

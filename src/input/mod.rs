@@ -176,6 +176,10 @@ fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {
     if memchr::memchr(0, text.as_bytes()).is_some() {
         text = text.replace('\0', "");
     }
+    // Text that was saved from a terminal may have its colours.
+    if memchr::memchr(0x1b, text.as_bytes()).is_some() {
+        text = regex::Regex::new("\x1b\\[[0-9;]*[mK]").expect("valid").replace_all(&text, "").into_owned();
+    }
     // Source may quote PTX or SASS, and a forum post its source: only there does the name decide.
     let is_named_source = is_code(path);
     let is_source = is_named_source && mentions_device_code(&text);

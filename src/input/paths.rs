@@ -1,6 +1,8 @@
 //! One spelling for each file, and whose file it is.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Component, MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -8,6 +10,7 @@ static CURRENT: LazyLock<PathBuf> = LazyLock::new(|| resolve(Path::new(".")));
 
 /// Absolute, with links resolved if the file exists, and else with `..` taken literally.
 pub fn resolve(path: &Path) -> PathBuf {
+    let path = &*on_disk(path);
     // On Windows this would give a `\\?\` path, which no other tool prints.
     if let Some(real) = path.canonicalize().ok().filter(|_| !cfg!(windows)) {
         return real;
@@ -20,6 +23,22 @@ pub fn resolve(path: &Path) -> PathBuf {
         }
     }
     resolved
+}
+
+/// The file that `path` names. Line tables and reports hold names as text, with `?` or U+FFFD for each byte
+/// that is no UTF-8, and only the folder can say what that was.
+pub fn on_disk(path: &Path) -> Cow<'_, Path> {
+    let is_lossy = |name: &OsStr| name.to_str().is_some_and(|name| name.contains(['?', '\u{fffd}']));
+    if !is_lossy(path.as_os_str()) || path.exists() {
+        return path.into();
+    }
+    let legible = |name: &OsStr| name.to_string_lossy().replace('\u{fffd}', "?");
+    let step = |folder: PathBuf, name: &OsStr| {
+        let entries = is_lossy(name).then(|| Path::new(".").join(&folder).read_dir().ok()).flatten();
+        let mut names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
+        folder.join(names.find(|other| legible(other) == legible(name)).as_deref().unwrap_or(name))
+    };
+    path.iter().fold(PathBuf::new(), step).into()
 }
 
 /// As a report shows it: from the current folder if it is inside that.

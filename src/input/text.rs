@@ -13,6 +13,7 @@ pub fn decode(bytes: &[u8]) -> String {
 }
 
 pub fn read(path: &Path) -> io::Result<String> {
+    let path = &*super::paths::on_disk(path);
     // Paths come from line tables too, and reading a pipe or a device might never end.
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("not a regular file"));

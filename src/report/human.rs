@@ -8,6 +8,7 @@ use textwrap::{WordSeparator, WordSplitter};
 
 use super::{ABOUT_DEFAULT_TARGETS, Style, listed, name_of, printable, snippet, summary, targets_by_verb};
 use crate::check::{ConfirmationOutcome, Fault, InputReport, KernelNames, Reported, faults};
+use crate::input::paths;
 use crate::ir::Target;
 use crate::launch::Engine;
 use crate::rules::Severity;
@@ -115,7 +116,7 @@ fn instructions(found: &Reported, names: &KernelNames) -> String {
             remark += &format!(" in {}", names.short(&label.function));
         }
         match label.source.first() {
-            Some(place) if Path::new(&*place.file).is_file() => {}
+            Some(place) if paths::on_disk(Path::new(&*place.file)).is_file() => {}
             Some(place) => remark += &format!(" at {}:{}: {}", place.file, place.line, label.message),
             None => remark += &format!(": {}", label.message),
         }

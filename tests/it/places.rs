@@ -1,6 +1,9 @@
 //! A finding is at the user's own line, under the name that the user knows.
 
-use crate::support::{Cuda, FAULTY, Project};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use crate::support::{Cuda, FAULTY, Project, fixture};
 
 const ACQUIRE: &str = "    while (atomicCAS(lock, 0, 1) != 0) {}";
 
@@ -35,6 +38,30 @@ fn comments_work_whatever_the_folder_is_called() {
         project.write(&header, code.replace("{}", "{} // warplock: ignore[divergent-lock] one thread"));
         project.check(&line).exits(0);
     }
+}
+
+#[test]
+fn a_folder_with_a_latin_1_name_keeps_its_lines_and_comments() {
+    let project = Project::new(Cuda::V12);
+    write_split(&project, "new/take.cuh", "new/a.cu");
+    let folder = project.path("").join(OsStr::from_bytes(b"donn\xe9es"));
+    std::fs::rename(project.path("new"), &folder).unwrap();
+    project.warplock("check --arch sm_60").exits(1).prints("es/take.cuh:3").prints(ACQUIRE.trim());
+    let code = std::fs::read_to_string(folder.join("take.cuh")).unwrap();
+    std::fs::write(folder.join("take.cuh"), code.replace("{}", "{} // warplock: ignore[divergent-lock]"))
+        .unwrap();
+    project.warplock("check --arch sm_60").exits(0);
+}
+
+#[test]
+fn a_listing_saved_with_a_terminals_colours_has_the_same_places() {
+    let project = Project::new(Cuda::None);
+    let listing = std::fs::read_to_string(fixture("explain/fermi.sass")).unwrap();
+    let places = |text: String| {
+        project.write("k.sass", text);
+        project.check("k.sass").exits(1).findings("rule line")
+    };
+    assert_eq!(places(listing.replace(';', ";\x1b[0m").replace("/*00", "\x1b[1;32m/*00")), places(listing));
 }
 
 #[test]
