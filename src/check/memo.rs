@@ -7,6 +7,7 @@ use std::env;
 use std::fmt::Debug;
 use std::path::Path;
 
+use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -79,7 +80,7 @@ impl Memo {
 }
 
 fn reads_the_same(builder: Builder, input: &Input, then: &Dependencies) -> bool {
-    then.outputs.iter().all(|output @ &(pass, _)| {
+    then.outputs.par_iter().all(|output @ &(pass, _)| {
         let now = builder.toolkit.map(|toolkit| toolkit.dependencies(input.source(), pass, builder.flags));
         now.is_some_and(|now| now.is_ok_and(|now| now.outputs.contains(output)))
     })

@@ -46,7 +46,7 @@ pub struct Work {
 }
 
 /// Assignments that a variable's old value goes into.
-const STEPS: [&str; 10] = ["++", "--", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&="];
+const STEPS: [&str; 9] = ["++", "--", "+=", "-=", "*=", "/=", "%=", "<<=", ">>="];
 
 impl Work {
     fn of(code: &[Token]) -> Work {

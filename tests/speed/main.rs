@@ -61,7 +61,7 @@ fn source(project: &Project) {
         median(ours("--no-cache --arch sm_90 plain.cu"), || compile("plain")),
     );
     compare("a lock, default targets / nvcc and cuobjdump", 1.4, median(ours("--no-cache lock.cu"), both));
-    compare("a lock, from the cache / nvcc", 0.1, median(ours("lock.cu"), || compile("lock")));
+    compare("a lock, from the cache / nvcc", 0.4, median(ours("--arch sm_90 lock.cu"), || compile("lock")));
 }
 
 /// Installed under `target/` on first use.

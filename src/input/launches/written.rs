@@ -71,6 +71,8 @@ fn kernel_declaration<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(&'t [Token<'a>
     Some((&tokens[..end], closing(tokens, end) + 1))
 }
 
+type Operator = fn(u32, u32) -> Option<u32>;
+
 /// Reads arithmetic on literals. Every value stays within `0..=i32::MAX`, where C++'s types all agree.
 struct Cursor<'t, 'a>(&'t [Token<'a>]);
 
@@ -109,7 +111,7 @@ impl Cursor<'_, '_> {
     fn expression(&mut self, precedence: u8, depth: u32) -> Option<u32> {
         let mut value = self.operand(depth)?;
         loop {
-            let (own, apply): (u8, fn(u32, u32) -> Option<u32>) = match self.0.first()?.text {
+            let (own, apply): (u8, Operator) = match self.0.first()?.text {
                 "<<" => (0, |value, count| value.checked_mul(1u32.checked_shl(count)?)),
                 "+" => (1, u32::checked_add),
                 "-" => (1, u32::checked_sub),
