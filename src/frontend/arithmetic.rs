@@ -73,6 +73,15 @@ pub fn pack_saturated([high, low, rest]: [Expr; 3], sign: Sign, bits: u32) -> Ex
     rest.shift_left(2 * bits) | narrow(high).shift_left(bits) | narrow(low)
 }
 
+/// How far apart the parts of `a` and `b` are: joined, or if it `accumulates`, added to `sum`.
+pub fn distances([a, b, sum]: [Expr; 3], sign: Sign, bits: u32, accumulates: bool) -> Expr {
+    let distance = |(a, b): (Expr, Expr)| {
+        Expr::binary(Prim::Max(sign), a.clone(), b.clone()) - Expr::binary(Prim::Min(sign), a, b)
+    };
+    let each = parts(&a, sign, bits).zip(parts(&b, sign, bits)).map(distance);
+    if accumulates { each.fold(sum, |sum, part| sum + part) } else { joined(each, bits) }
+}
+
 /// The parts of a word, lowest first, each extended.
 pub fn parts(word: &Expr, sign: Sign, bits: u32) -> impl Iterator<Item = Expr> + use<> {
     let word = word.clone();

@@ -7,6 +7,7 @@ use goblin::elf::{Elf, SectionHeader, sym};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bytes::{u16_at, u32_at, u64_at};
+use crate::frontend::sass;
 use crate::ir::{Arch, Attributes, Bank, Data, FunctionKind, Module, Parameter, Target, Variable};
 
 const EM_CUDA: u16 = 190;
@@ -119,7 +120,9 @@ impl<'a> Cubin<'a> {
                 banks.insert(Bank::Numbered(number), self.data(index, 0, section.sh_size));
             }
         }
+        let code: FxHashMap<_, _> = self.functions().into_iter().map(|it| (it.name, it.bytes)).collect();
         for function in &mut module.functions {
+            sass::restore_nans(function, code.get(&*function.name).copied().unwrap_or_default());
             let is_kernel = kernels.contains_key(&*function.name);
             function.kind = if is_kernel { FunctionKind::Kernel } else { FunctionKind::Device };
             function.attributes = attributes.remove(&*function.name).unwrap_or_default();

@@ -19,6 +19,7 @@ use rayon::prelude::*;
 use crate::ir::{Callee, Function, FunctionKind, Module, Op};
 use generation::Generation;
 pub use listing::{Image, split};
+pub use lower::restore_nans;
 
 /// The images in a listing that hold code. What cannot be read is left in their `problems`.
 pub fn parse(text: &str) -> Vec<Module> {

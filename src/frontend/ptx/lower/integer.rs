@@ -152,7 +152,7 @@ impl<'a> Lowering<'_, 'a> {
 fn is_packed(parts: &Parts, of: Type) -> bool {
     matches!(of.class, Class::IntegerPair(_))
         || parts.has("pack")
-        || matches!(parts.mnemonic, "dp2a" | "dp4a")
+        || matches!(parts.mnemonic, "dp2a" | "dp4a" | "vabsdiff2" | "vabsdiff4")
 }
 
 /// Arithmetic on the parts of words.
@@ -168,6 +168,10 @@ fn packed_value(parts: &Parts, of: Type, words: Words) -> Option<Expr> {
     match parts.mnemonic {
         "cvt" => (first.bits < 32).then(|| arithmetic::pack_saturated(words, first.sign(), first.bits)),
         "dp2a" => Some(arithmetic::dot_product(words, [first.sign(), of.sign()], 16, parts.has("hi"))),
+        "vabsdiff2" | "vabsdiff4" if parts.types.iter().all(|it| *it == of) && !parts.has("sat") => {
+            let bits = if parts.mnemonic.ends_with('4') { 8 } else { 16 };
+            Some(arithmetic::distances(words, of.sign(), bits, parts.has("add")))
+        }
         "dp4a" => Some(arithmetic::dot_product(words, [first.sign(), of.sign()], 8, false)),
         _ => None,
     }

@@ -34,7 +34,7 @@ const MAX_INLINING: usize = 64;
 const OPAQUE: &str = "alloca applypriority brkpt clusterlaunchcontrol cp createpolicy discard fabric \
     fns getctarank griddepcontrol istypep ldmatrix mapa mma movmatrix multimem pmevent prefetch prefetchu \
     setmaxnreg stackrestore stacksave stmatrix suld suq sured sust tcgen05 tensormap tex tld4 txq vabsdiff \
-    vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 \
+    vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 \
     vshl vshr vsub vsub2 vsub4 wgmma wmma";
 
 pub fn module(file: &File) -> Module {

@@ -4,6 +4,8 @@ use smallvec::SmallVec;
 
 use super::bits::{funnel_left, part};
 use super::line::{Line, Pair};
+use super::packed;
+use crate::frontend::arithmetic::saturated_sum;
 use crate::frontend::sass::generation::Generation;
 use crate::frontend::sass::operand::{Kind, Operand, following};
 use crate::ir::{Expr, Flag, Output, Prim, Reg, Sign};
@@ -60,11 +62,20 @@ impl Sum {
         carry
     }
 
+    fn first_two(&self) -> [Expr; 2] {
+        let mut terms = self.added.iter().cloned().chain(self.subtracted.iter().map(|term| !term.clone()));
+        std::array::from_fn(|_| terms.next().unwrap_or(Expr::ZERO))
+    }
+
     /// Whether the first two terms have one sign and the result the other.
     fn overflow(&self) -> Expr {
-        let mut terms = self.added.iter().cloned().chain(self.subtracted.iter().map(|term| !term.clone()));
-        let mut differs = || terms.next().unwrap_or(Expr::ZERO) ^ self.value();
-        (differs() & differs()).shift_right(Sign::Unsigned, 31)
+        let [a, b] = self.first_two().map(|term| term ^ self.value());
+        (a & b).shift_right(Sign::Unsigned, 31)
+    }
+
+    fn saturated(&self) -> Expr {
+        let [a, b] = self.first_two();
+        saturated_sum(a, b, self.value())
     }
 }
 
@@ -132,6 +143,9 @@ fn term(line: &mut Line, sum: &mut Sum) -> Option<()> {
 
 /// IADD, IADD3 and their kin.
 pub fn add(line: &mut Line) -> Option<()> {
+    if let Some((sign, bits)) = packed::packed_type(line) {
+        return packed::add(line, sign, bits);
+    }
     let destination = Destination::read(line)?;
     let count = if line.name.ends_with('3') { 3 } else { 2 };
     if line.has("64") {
@@ -140,7 +154,9 @@ pub fn add(line: &mut Line) -> Option<()> {
     let mut sum = Sum::default();
     term(line, &mut sum)?;
     term(line, &mut sum)?;
-    if line.has("RS") {
+    if line.has("SAT") || line.has("ISAT") && line.has("S32") {
+        sum = Sum::of([sum.saturated()]);
+    } else if line.has("RS") {
         sum = Sum::of([sum.value().shift_right(Sign::Unsigned, 16) | sum.carry().shift_left(16)]);
     } else if line.has("LS") {
         sum = Sum::of([sum.value().shift_left(16)]);
@@ -274,10 +290,11 @@ pub fn multiply_short(line: &mut Line) -> Option<()> {
     } else if line.has("CBCC") {
         c = c + merged.clone();
     } else if line.has("CSFU") {
-        // Takes back what the sign extension of a non-zero product adds to the upper half.
-        let borrowed = |factor: &Expr| factor.clone().extension(Sign::Signed).shift_left(16);
-        let is_zero = a.clone().equals(0).either(b.clone().equals(0));
-        c = c + Expr::select(is_zero, Expr::ZERO, borrowed(&a) + borrowed(&b));
+        // Takes back the sign extension of each negative cross product, which IADD3.RS adds as unsigned.
+        let borrowed = |factor: &Expr, other: Expr| {
+            Expr::select(other & 0xffff, factor.clone().extension(Sign::Signed).shift_left(16), Expr::ZERO)
+        };
+        c = c + borrowed(&a, line.raw(second, 0)?) + borrowed(&b, line.raw(first, 0)?);
     }
     let mut sum = Sum::of([(a * b).shift_left(if line.has("PSL") { 16 } else { 0 }), c]);
     if line.has("MRG") {

@@ -1,8 +1,10 @@
 //! Comparisons, and choices between values.
 
 use super::add::{flag, set_flags};
+use super::bits::part;
 use super::float;
 use super::line::Line;
+use super::packed;
 use crate::frontend::arithmetic::{compare_floats, joined};
 use crate::frontend::sass::operand::Kind;
 use crate::ir::{Expr, Flag, Format, Prim, Reg, Relation, Sign};
@@ -66,12 +68,23 @@ fn integer_test(line: &mut Line) -> Option<(Expr, Expr)> {
 }
 
 fn float_test(line: &mut Line, format: Format) -> Option<(Expr, Expr)> {
-    let relation = line.take(Relation::parse);
+    let relation = line.take(Relation::parse)?;
     let (a, b) = (float::argument(line, format)?, float::argument(line, format)?);
-    // DSETP.MIN and MAX tell whether the first operand is the one to keep.
-    let relation = relation.or_else(|| Relation::parse(line.pick(&[("MIN", "LE"), ("MAX", "GE")])?))?;
     let test = compare_floats(format, relation, line.has("FTZ"), [a, b].concat());
     Some((test, line.predicate().unwrap_or(Expr::TRUE)))
+}
+
+/// DSETP.MIN and MAX: whether the first operand is the one to keep, and whether both are NaN.
+fn extreme_test(line: &mut Line, least: bool) -> Option<[Expr; 2]> {
+    let (a, b) = (float::argument(line, Format::F64)?, float::argument(line, Format::F64)?);
+    let holds =
+        |relation, a: &[Expr], b: &[Expr]| compare_floats(Format::F64, relation, false, [a, b].concat());
+    let [a_is_nan, b_is_nan] = [&a, &b].map(|it| holds(Relation::UNORDERED, it, it));
+    // The sign tells -0 from 0.
+    let wins_tie =
+        holds(Relation::parse("EQ")?, &a, &b).both(a[1].clone().less(Sign::Signed, 0) ^ u32::from(!least));
+    let wins = holds(Relation::parse(if least { "LTU" } else { "GTU" })?, &a, &b).either(wins_tie);
+    Some([wins.both(a_is_nan.clone().negated()), a_is_nan.both(b_is_nan)])
 }
 
 /// A test of the condition code such as `NEU`.
@@ -80,6 +93,8 @@ pub fn condition_code(name: &str) -> Option<Expr> {
     Some(match name {
         "OFT" => flag(Flag::Overflow),
         "OFF" => flag(Flag::Overflow).negated(),
+        "SFT" => flag(Flag::Sign),
+        "SFF" => flag(Flag::Sign).negated(),
         "HS" => flag(Flag::Carry),
         "LO" => flag(Flag::Carry).negated(),
         "HI" => flag(Flag::Carry).both(zero().negated()),
@@ -108,12 +123,15 @@ fn test(line: &mut Line) -> Option<(Expr, Expr)> {
 /// ISETP, FSETP, DSETP, PSETP and CSETP.
 pub fn set_predicate(line: &mut Line) -> Option<()> {
     let (first, second) = (line.predicate_output()?, line.predicate_output().flatten());
+    if let Some(least) = line.pick(&[("MIN", true), ("MAX", false)]) {
+        let verdicts = extreme_test(line, least)?;
+        let (combine, other) = (combiner(line), line.predicate()?);
+        let mut outputs = [first, second].into_iter().zip(verdicts);
+        return outputs.try_for_each(|(output, verdict)| line.set(output, combine(verdict, other.clone())));
+    }
     let (verdict, other) = test(line)?;
     let combine = combiner(line);
     if second.is_some() {
-        if line.has("MIN") || line.has("MAX") {
-            line.give_up();
-        }
         line.set(second, combine(verdict.clone().negated(), other.clone()))?;
     }
     line.set(first, combine(verdict, other))
@@ -190,16 +208,28 @@ pub fn extreme(line: &mut Line) -> Option<()> {
         return line
             .set_words(output, a.into_iter().zip(b).map(|(a, b)| Expr::select(takes_first.clone(), a, b)));
     }
-    let mut values = vec![line.word()?, line.word()?];
-    if line.name == "VIADDMNMX" {
-        values = vec![values[0].clone() + values[1].clone(), line.word()?];
-    } else if line.name.ends_with('3') {
-        values.push(line.word()?);
+    let count = if line.name == "VIADDMNMX" || line.name.ends_with('3') { 3 } else { 2 };
+    if let Some((sign, bits)) = packed::packed_type(line) {
+        let operands = (0..count).map(|_| packed::operand(line, sign, bits)).collect::<Option<Vec<_>>>()?;
+        let least = line.predicate()?;
+        let part = |at: usize| {
+            let mut values: Vec<_> = operands.iter().map(|parts| parts[at].clone()).collect();
+            if line.name == "VIADDMNMX" {
+                values = vec![values[0].clone() + values[1].clone(), values[2].clone()];
+            }
+            let values: Vec<_> = values.into_iter().map(|value| value.field(sign, 0, bits)).collect();
+            packed::extreme_of(line, sign, &values, &least)
+        };
+        let parts = (0..operands[0].len()).map(part).collect::<Option<Vec<_>>>()?;
+        return line.set(output, joined(parts.into_iter(), bits));
     }
-    let fold = |prim| values.iter().cloned().reduce(|a, b| Expr::binary(prim, a, b));
+    let mut values = (0..count).map(|_| line.word()).collect::<Option<Vec<_>>>()?;
+    if line.name == "VIADDMNMX" {
+        values = vec![values[0].clone() + values[1].clone(), values[2].clone()];
+    }
     let least = line.predicate()?;
     let sign = if line.has("XLO") { Sign::Unsigned } else { sign };
-    let mut value = Expr::select(least.clone(), fold(Prim::Min(sign))?, fold(Prim::Max(sign))?);
+    let mut value = packed::extreme_of(line, sign, &values, &least)?;
     line.predicate();
     // On 64 bits, the high words leave their order in the condition code for the low words.
     if line.has("XHI") {
@@ -209,16 +239,20 @@ pub fn extreme(line: &mut Line) -> Option<()> {
         let decided = Expr::select(flag(Flag::Sign) ^ least, values[1].clone(), values[0].clone());
         value = Expr::select(flag(Flag::Zero), value, decided);
     }
-    let floor = line.has("RELU");
-    line.set(output, if floor { Expr::binary(Prim::Max(Sign::Signed), value, Expr::ZERO) } else { value })
+    line.set(output, value)
 }
 
-/// VMNMX on whole words: the least or greatest of two, combined with a third.
+/// VMNMX: the least or greatest of two, combined with a third.
 pub fn video_extreme(line: &mut Line) -> Option<()> {
-    let sign = line.sign();
-    line.pick(&[("U32", ()), ("S32", ())]);
+    let [first, second] = [(); 2].map(|()| line.integer_type().unwrap_or((Sign::Signed, 32)));
+    let sign = first.0;
+    if second.0 != sign {
+        line.give_up();
+    }
     line.ignore(&["UD", "MN"]);
-    let (output, a, b, c) = (line.output()?, line.word()?, line.word()?, line.word()?);
+    let output = line.output()?;
+    let mut read = |(sign, bits): (Sign, u8)| line.operand().and_then(|it| part(line, it, sign, bits.into()));
+    let (a, b, c) = (read(first)?, read(second)?, line.word()?);
     let value = Expr::binary(if line.has("MX") { Prim::Max(sign) } else { Prim::Min(sign) }, a, b);
     let second = line.pick(&[("MIN", Prim::Min(sign)), ("MAX", Prim::Max(sign)), ("ACC", Prim::Add)]);
     line.set(output, second.into_iter().fold(value, |value, prim| Expr::binary(prim, value, c.clone())))

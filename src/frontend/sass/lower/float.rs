@@ -5,7 +5,7 @@ use super::line::Line;
 use crate::frontend::arithmetic::{self, Finish, compare_floats, joined};
 use crate::frontend::sass::generation::Generation;
 use crate::frontend::sass::operand::{Kind, Operand};
-use crate::ir::{Expr, Float, FloatOp, Format, Prim, Relation, Rounding, Sign};
+use crate::ir::{Expr, Float, FloatOp, Format, Function, Op, Prim, Relation, Rounding, Sign, Special};
 
 const FORMATS: [(&str, Format); 4] =
     [("F16", Format::F16), ("BF16", Format::BF16), ("F32", Format::F32), ("F64", Format::F64)];
@@ -110,10 +110,37 @@ pub fn extreme(line: &mut Line) -> Option<()> {
     line.set_words(output, words)
 }
 
+/// An immediate that is printed as `QNAN`, without its bits. They matter where it is half of a double.
+fn nan_at(address: u32) -> Expr {
+    Expr::Special(Special::Other(3 << 30 | address))
+}
+
+/// Gives each such immediate its bits, from the function's machine code.
+pub fn restore_nans(function: &mut Function, code: &[u8]) {
+    for instruction in function.instructions.iter_mut().filter(|it| it.text.contains("FSEL")) {
+        let immediate = code.get(instruction.address as usize + 4..).and_then(<[u8]>::first_chunk);
+        let (Op::Compute(writes), Some(&bits)) = (&mut instruction.op, immediate) else { continue };
+        for (_, value) in writes {
+            let choices = match value {
+                Expr::Apply(Prim::Select, arguments) => &mut arguments[..],
+                only => std::slice::from_mut(only),
+            };
+            let nans = choices.iter_mut().filter(|it| **it == nan_at(instruction.address));
+            nans.for_each(|nan| *nan = u32::from_le_bytes(bits).into());
+        }
+    }
+}
+
 /// FSEL, and FCMP, which compares a third operand with zero.
 pub fn select(line: &mut Line) -> Option<()> {
-    let (flush, output, a, b) = (line.has("FTZ"), line.output()?, single(line)?, single(line)?);
-    let condition = match line.take(Relation::parse) {
+    let choice = |line: &mut Line| match line.peek()? {
+        Kind::Decimal(value) if value.is_nan() => line.operand().map(|_| nan_at(line.address)),
+        _ => single(line),
+    };
+    let (flush, output, a, b) = (line.has("FTZ"), line.output()?, choice(line)?, choice(line)?);
+    // The disassembler leaves GT out.
+    let condition = match line.take(Relation::parse).or(Relation::parse("GT")).filter(|_| line.name == "FCMP")
+    {
         Some(relation) => compare_floats(Format::F32, relation, flush, vec![single(line)?, Expr::ZERO]),
         None => line.predicate()?,
     };
@@ -195,6 +222,18 @@ pub fn to_integer(line: &mut Line) -> Option<()> {
     line.set_words(output, apply(line, FloatOp::ToInteger(sign, bits), format, value))
 }
 
+/// F2IP: two singles into the low bytes of a word, the first above the second, below half of a third operand.
+pub fn pack_integers(line: &mut Line) -> Option<()> {
+    line.ignore(&["F32", "NTZ"]);
+    let ((sign, bits), output) = (line.integer_type()?, line.output()?);
+    let mut narrow = || {
+        let arguments = vec![single(line)?];
+        apply(line, FloatOp::ToInteger(sign, bits), Format::F32, arguments).pop()
+    };
+    let words = [narrow()?, narrow()?, super::packed::rest(line)?];
+    line.set(output, arithmetic::pack_saturated(words, sign, bits.min(16).into()))
+}
+
 /// F2F and FRND.
 pub fn convert(line: &mut Line) -> Option<()> {
     let to = line.pick(&FORMATS).unwrap_or(Format::F32);
@@ -232,11 +271,19 @@ fn halves(line: &mut Line, format: Format) -> Option<[Expr; 2]> {
         return Some([argument(line, format)?.pop()?, high]);
     }
     let operand = line.operand()?;
-    let word = with_marks(line.raw(operand, 0)?, operand, 0x8000_8000);
+    let mut word = line.raw(operand, 0)?;
+    // A single stands for both halves. Before Volta every constant is one.
+    if operand.suffix == "F32" || matches!(operand.kind, Kind::Constant(..)) && line.before(Generation::Volta)
+    {
+        let truncation =
+            Float { rounding: Rounding::Zero, ..Float::new(FloatOp::Convert(Format::F32), format) };
+        word = Expr::fold(Prim::Float(truncation), [word]) * 0x1_0001;
+    }
+    let word = with_marks(word, operand, 0x8000_8000);
     let starts = match operand.suffix {
         "H0_H0" => [0, 0],
         "H1_H1" => [16, 16],
-        "" | "H1_H0" => [0, 16],
+        "" | "H1_H0" | "F32" => [0, 16],
         _ => {
             line.give_up();
             [0, 16]
@@ -264,12 +311,17 @@ pub fn packed_arithmetic(line: &mut Line) -> Option<()> {
     line.set(output, value)
 }
 
-/// HMNMX2.
+/// HMNMX2, and VHMNMX, which has three operands.
 pub fn packed_extreme(line: &mut Line) -> Option<()> {
-    let (format, output) = (packed_format(line), line.output()?);
-    let (a, b, least) = (halves(line, format)?, halves(line, format)?, line.predicate()?);
-    let value =
-        joined(a.into_iter().zip(b).flat_map(|(a, b)| extreme_of(line, format, vec![a, b], &least)), 16);
+    let (format, output, count) =
+        (packed_format(line), line.output()?, if line.name == "VHMNMX" { 3 } else { 2 });
+    let operands = (0..count).map(|_| halves(line, format)).collect::<Option<Vec<_>>>()?;
+    let least = line.predicate()?;
+    let half = |at: usize| {
+        let floats = operands.iter().map(|halves| vec![halves[at].clone()]);
+        floats.reduce(|a, b| extreme_of(line, format, [a, b].concat(), &least)).unwrap_or_default()
+    };
+    let value = joined([0, 1].into_iter().flat_map(half), 16);
     line.set(output, value)
 }
 

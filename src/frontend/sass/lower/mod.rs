@@ -9,6 +9,7 @@ mod line;
 mod memory;
 mod moves;
 mod opaque;
+mod packed;
 mod table;
 mod warp;
 
@@ -20,6 +21,7 @@ use super::generation::Generation;
 use super::listing::{FunctionText, Statement};
 use super::operand::{self, Operand};
 use crate::ir::{Expr, Instruction, Op, Token};
+pub use float::restore_nans;
 use line::Line;
 use table::Rule;
 
@@ -105,7 +107,11 @@ fn read<'a>(text: &'a str, line: &mut Line<'a>) -> Option<()> {
     parts.for_each(|modifier| line.modifiers.push(modifier));
 
     for word in words {
-        line.operands.push(Operand::parse(word)?);
+        match (word, line.operands.last_mut()) {
+            // As in `+INF .NEG`.
+            (".NEG", Some(last)) => last.negated = true,
+            _ => line.operands.push(Operand::parse(word)?),
+        }
     }
     line.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(())
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 
 use super::line::Line;
-use super::{add, bits, compare, control, float, memory, moves, opaque, warp};
+use super::{add, bits, compare, control, float, memory, moves, opaque, packed, warp};
 use crate::ir::{Op, Token};
 use Rule::{Compute, Effect, Nothing};
 
@@ -38,6 +38,9 @@ const TABLE: &[(&str, Rule)] = &[
     ("IABS UIABS", Compute(bits::absolute)),
     ("IMNMX UIMNMX VIMNMX UVIMNMX VIMNMX3 VIADDMNMX", Compute(compare::extreme)),
     ("VMNMX", Compute(compare::video_extreme)),
+    ("VABSDIFF VABSDIFF4", Compute(packed::absolute_difference)),
+    ("IDP", Compute(packed::dot_product)),
+    ("I2IP UI2IP", Compute(packed::pack)),
     ("I2I UI2I", Compute(bits::convert_integer)),
     ("LOP LOP32I LOP3 ULOP ULOP32I ULOP3", Compute(bits::logic)),
     ("SHF USHF", Compute(bits::funnel_shift)),
@@ -61,7 +64,7 @@ const TABLE: &[(&str, Rule)] = &[
     // Floats
     ("FADD FADD32I UFADD FMUL FMUL32I UFMUL FFMA FFMA32I UFFMA DADD DMUL DFMA", Compute(float::arithmetic)),
     ("HADD2 HADD2_32I HMUL2 HMUL2_32I HFMA2 HFMA2_32I", Compute(float::packed_arithmetic)),
-    ("HMNMX2", Compute(float::packed_extreme)),
+    ("HMNMX2 VHMNMX", Compute(float::packed_extreme)),
     ("FMNMX FMNMX3 UFMNMX DMNMX", Compute(float::extreme)),
     ("FSEL UFSEL FCMP", Compute(float::select)),
     ("FCHK", Compute(float::check_division)),
@@ -69,6 +72,7 @@ const TABLE: &[(&str, Rule)] = &[
     ("MUFU", Compute(float::function)),
     ("I2F I2FP UI2F UI2FP", Compute(float::from_integer)),
     ("F2I UF2I", Compute(float::to_integer)),
+    ("F2IP UF2IP", Compute(float::pack_integers)),
     ("F2F UF2F FRND UFRND", Compute(float::convert)),
     ("F2FP UF2FP", Compute(float::pack)),
     // Memory
@@ -118,12 +122,9 @@ const TABLE: &[(&str, Rule)] = &[
     ("NOP DEPBAR TEXDEPBAR LDGDEPBAR ERRBAR CGAERRBAR FENCE PMTRIG CCTLL UCCTL", Nothing),
     ("ACQBULK PREEXIT WARPGROUP WARPGROUPSET USETSHMSZ UTMACMDFLUSH UTMACCTL UTMAPF UBLKPF", Nothing),
     // Not modelled
+    ("IDP4A ISAD IMADSP FSWZ FSWZADD MOVM", Effect(|line| opaque::writes(line, &[1]))),
     (
-        "IDP IDP4A ISAD IMADSP I2IP UI2IP F2IP UF2IP FSWZ FSWZADD VHMNMX MOVM",
-        Effect(|line| opaque::writes(line, &[1])),
-    ),
-    (
-        "VABSDIFF VABSDIFF4 VADD VADD2 VADD4 VMAD VSET VSET2 VSET4 VSHL VSHR VMNMX2 VMNMX4",
+        "VADD VADD2 VADD4 VMAD VSET VSET2 VSET4 VSHL VSHR VMNMX2 VMNMX4",
         Effect(|line| opaque::writes(line, &[1])),
     ),
     ("SUCLAMP SUBFM SUEAU SUQUERY FHADD FHFMA", Effect(|line| opaque::writes(line, &[1]))),
