@@ -1,5 +1,6 @@
 //! Tests of the built command. They are one program, so that they link and find toolkits once.
 
+mod arithmetic;
 mod baseline;
 mod browser;
 mod cache;

@@ -1,9 +1,8 @@
 //! `run --on sim`, on code from the real compiler.
 
 use std::fs;
-use std::process::Command;
 
-use crate::support::{Cuda, Project, Run, fixture, items};
+use crate::support::{Cuda, Project, fixture, items};
 
 const BUFFERS: &str = "--arg zeros:64KiB --arg zeros:64KiB";
 
@@ -48,41 +47,6 @@ fn kernels_end_as_their_comments_say() {
             };
             assert_eq!(found, if is_old { old } else { new }, "{kernel}, {flags}: {report:#}");
         }
-    }
-}
-
-#[test]
-fn arithmetic_agrees_with_the_host() {
-    let project = Project::new(Cuda::V12);
-    project.write("arithmetic.cu", fs::read(fixture("sim/arithmetic.cu")).unwrap());
-    Run::of(project.enter(&mut Command::new("c++")).args([
-        "-x",
-        "c++",
-        "-ffp-contract=off",
-        "arithmetic.cu",
-        "-o",
-        "host",
-    ]))
-    .exits(0);
-    let expected = Command::new(project.path("host")).output().unwrap().stdout;
-    assert_eq!(expected.len(), 256 * 64 * 8);
-    for (target, flag) in [
-        ("sm_50", "-O3"),
-        ("sm_60", "-G"),
-        ("sm_75", "-O3"),
-        ("sm_90", "-O3"),
-        ("sm_90", "-G"),
-        ("sm_120", "-O3"),
-    ] {
-        let launch = "--kernel arithmetic --grid 1 --block 256 --arg zeros:128KiB --dump 0=out.bin";
-        project
-            .warplock(&format!("run arithmetic.cu --on sim --arch {target} {launch} -- -fmad=false {flag}"))
-            .exits(0);
-        let found = fs::read(project.path("out.bin")).unwrap();
-        let wrong =
-            (0..expected.len() / 8).filter(|index| found[8 * index..][..8] != expected[8 * index..][..8]);
-        let wrong: std::collections::BTreeSet<usize> = wrong.map(|index| index % 64).collect();
-        assert!(wrong.is_empty(), "{target} {flag}: results {wrong:?} differ");
     }
 }
 

@@ -1,5 +1,8 @@
 //! Runs warplock as a user does, with toolkits that warplock itself installed.
+//!
+//! On a machine with no cargo, `TEST_WARPLOCK` and `TEST_NVCC` give the test program the absolute paths of both.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -28,11 +31,26 @@ impl Cuda {
             Cuda::V13 => (&INSTALLED[1], "pip"),
         };
         cell.get_or_init(|| {
+            if let Some(nvcc) = std::env::var_os("TEST_NVCC") {
+                return nvcc.into();
+            }
             let mut command = Command::new(BINARY);
             command.env("WARPLOCK_DATA_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("data"));
             let run = Run::of(command.args(["toolkit", "install", "--with", client])).exits(0);
             run.stdout.lines().find_map(|line| line.strip_prefix("nvcc")).unwrap().trim().into()
         })
+    }
+
+    /// Whether it builds for every architecture that `flags` name. A toolkit that the tests installed must.
+    pub fn builds_for(self, flags: &str) -> bool {
+        static KNOWN: OnceLock<String> = OnceLock::new();
+        let list = || Run::of(self.tool("nvcc").args(["--list-gpu-arch", "--list-gpu-code"])).exits(0).stdout;
+        let mut named =
+            flags.split([' ', '=', ',']).filter(|it| it.starts_with("sm_") || it.starts_with("compute_"));
+        std::env::var_os("TEST_NVCC").is_none()
+            || named.all(|arch| {
+                KNOWN.get_or_init(list).split(['\n', '=', ',']).any(|it| it == arch.trim_end_matches('a'))
+            })
     }
 
     /// One of the toolkit's programs.
@@ -50,6 +68,11 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_warplock");
 pub fn path_with(folder: &Path) -> std::ffi::OsString {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::join_paths([folder.to_owned()].into_iter().chain(std::env::split_paths(&path))).unwrap()
+}
+
+/// A number that the environment may set.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 /// A path under `fixtures/`.
@@ -70,6 +93,28 @@ pub fn assert_document(name: &str, content: &str) {
     }
     let saved = fs::read_to_string(document(name)).unwrap_or_default();
     assert!(saved == content, "docs/{name} is out of date; UPDATE_DOCS=1 rewrites it as:\n{content}");
+}
+
+/// Asserts that a sorted list under `fixtures/` has exactly `lines`, apart from those that `is_covered` leaves
+/// out. With `UPDATE_FIXTURES` set, makes it so.
+#[track_caller]
+pub fn assert_list(name: &str, lines: BTreeSet<String>, is_covered: impl Fn(&str) -> bool) {
+    let saved = fs::read_to_string(fixture(name)).unwrap_or_default();
+    let (saved, others): (BTreeSet<_>, _) =
+        saved.lines().map(str::to_owned).partition(|line| is_covered(line));
+    if std::env::var_os("UPDATE_FIXTURES").is_some() {
+        return fs::write(
+            fixture(name),
+            lines.union(&others).map(|line| line.clone() + "\n").collect::<String>(),
+        )
+        .unwrap();
+    }
+    let describe = |line: &String| format!("{} {line}\n", if saved.contains(line) { '-' } else { '+' });
+    let changes: String = saved.symmetric_difference(&lines).map(describe).collect();
+    assert!(
+        changes.is_empty(),
+        "fixtures/{name} differs; if that is right, UPDATE_FIXTURES=1 rewrites it:\n{changes}"
+    );
 }
 
 /// An empty folder to work in, with a result cache of its own beside it.
@@ -108,14 +153,31 @@ impl Project {
 
     /// warplock with this project's toolkit, before its other arguments.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(BINARY);
-        self.enter(&mut command).arg("--toolkit").arg(self.cuda.nvcc());
+        self.command_with(self.cuda)
+    }
+
+    fn command_with(&self, cuda: Cuda) -> Command {
+        let mut command = Command::new(std::env::var_os("TEST_WARPLOCK").unwrap_or(BINARY.into()));
+        self.enter(&mut command).arg("--toolkit").arg(cuda.nvcc());
         command
     }
 
     /// Runs warplock with the arguments in `line`, which is split as a shell would.
     pub fn warplock(&self, line: &str) -> Run {
         Run::of(self.command().args(shlex::split(line).unwrap()))
+    }
+
+    /// The same with another toolkit.
+    pub fn warplock_with(&self, cuda: Cuda, line: &str) -> Run {
+        Run::of(self.command_with(cuda).args(shlex::split(line).unwrap()))
+    }
+
+    /// Keeps the files at the top of this folder.
+    pub fn copy_to(&self, folder: &Path) {
+        fs::create_dir_all(folder).unwrap();
+        for entry in fs::read_dir(self.path("")).unwrap().map(Result::unwrap) {
+            fs::copy(entry.path(), folder.join(entry.file_name())).unwrap();
+        }
     }
 
     /// `warplock check` with a JSON report.

@@ -12,7 +12,7 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use rayon::prelude::*;
 
-use crate::support::{Cuda, Project, items, text};
+use crate::support::{Cuda, Project, items, setting, text};
 
 const KERNELS_PER_FILE: usize = 12;
 const BUILDS: [&str; 6] = [
@@ -44,10 +44,6 @@ struct Judged {
     flagged: Option<String>,
     outcome: Outcome,
     source: String,
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 #[test]
