@@ -25,6 +25,23 @@ fn report(project: &Project, line: &str) -> Value {
     report
 }
 
+/// The name of the cubin. A build must fail if, and only if, the fixture says so.
+fn build(project: &Project, target: &str, number: usize, file: &str) -> Option<String> {
+    let source = fs::read_to_string(file).unwrap();
+    let mut excused =
+        source.lines().filter_map(|line| line.strip_prefix("// does not build for ")?.split_once(": "));
+    let must_fail = excused.any(|(targets, _)| targets.split(", ").any(|it| it == target));
+    let (mut nvcc, cubin) = (project.cuda.tool("nvcc"), format!("{number}.cubin"));
+    let run = Run::of(project.enter(nvcc.args(["-I.", "-cubin", "-arch", target, "-o", &cubin, file])));
+    assert_eq!(
+        run.status != Some(0),
+        must_fail,
+        "`// does not build for` is wrong on {target} in {file}:\n{}",
+        run.stderr
+    );
+    (!must_fail).then_some(cubin)
+}
+
 #[test]
 fn every_fixture_gets_the_same_report_without_the_filter() {
     let sources: Vec<_> = files(&fixture("")).into_iter().filter(|file| file.ends_with(".cu")).collect();
@@ -32,24 +49,16 @@ fn every_fixture_gets_the_same_report_without_the_filter() {
     GENERATIONS.par_iter().for_each(|target| {
         let project = Project::new(Cuda::V12);
         project.write("warplock.cuh", project.warplock("header").stdout);
-        let builds = |(number, source): &(usize, &String)| {
-            let mut nvcc = project.cuda.tool("nvcc");
-            nvcc.args(["-I.", "-cubin", "-arch", target, "-o", &format!("{number}.cubin"), source]);
-            Run::of(project.enter(&mut nvcc)).status == Some(0)
-        };
-        // A few use what the oldest generation lacks.
-        let built = sources.iter().enumerate().filter(builds).count();
-        assert!(10 * built > 8 * sources.len(), "only {built} fixtures build for {target}");
+        let built: Vec<_> = sources
+            .iter()
+            .enumerate()
+            .filter_map(|(number, source)| build(&project, target, number, source))
+            .collect();
         fs::remove_file(project.path("warplock.cuh")).unwrap();
         assert_eq!(report(&project, "."), report(&project, ". --no-filter"), "{target}");
         // A listing's kernels are sifted by their instructions instead.
-        let list = |number| {
-            project.cuda.tool("nvdisasm").arg("-c").arg(project.path(&format!("{number}.cubin"))).output()
-        };
-        project.write(
-            "listings/all.sass",
-            (0..sources.len()).flat_map(|number| list(number).unwrap().stdout).collect::<Vec<_>>(),
-        );
+        let listings = built.iter().map(|cubin| project.tool("nvdisasm", &format!("-c {cubin}")));
+        project.write("listings/all.sass", listings.collect::<String>());
         assert_eq!(report(&project, "listings"), report(&project, "listings --no-filter"), "{target}");
     });
 }

@@ -15,6 +15,7 @@ mod gpu;
 mod graph;
 mod header;
 mod inputs;
+mod labels;
 mod limits;
 mod manual;
 mod overwrite;

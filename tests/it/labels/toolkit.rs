@@ -1,0 +1,54 @@
+//! A toolkit that remembers its results under `target/`. warplock's own cache is of no use to a developer, since it
+//! starts afresh with each build of warplock.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{BINARY, Cuda, Project, fixture, path_with};
+
+const SCRIPT: &str = include_str!("remembered.sh");
+
+pub struct Remembering {
+    project: Project,
+    store: PathBuf,
+}
+
+impl Remembering {
+    pub fn new() -> Remembering {
+        let (project, nvcc) = (Project::new(Cuda::V12), Cuda::V12.nvcc());
+        for tool in ["bin/nvcc", "bin/nvdisasm"] {
+            project.write(tool, SCRIPT);
+            fs::set_permissions(project.path(tool), fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        symlink(nvcc.with_file_name("cuobjdump"), project.path("bin/cuobjdump")).unwrap();
+        fs::create_dir(project.path("scratch")).unwrap();
+        // What a result depends on that no argument names.
+        let mut setting = DefaultHasher::new();
+        let header = fs::read(fixture("measured/common.h")).unwrap();
+        (SCRIPT, header, project.tool("nvcc", "--version")).hash(&mut setting);
+        let store = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("builds/{:x}", setting.finish()));
+        fs::create_dir_all(&store).unwrap();
+        Remembering { project, store }
+    }
+
+    /// warplock with this toolkit, before its other arguments.
+    pub fn warplock(&self) -> Command {
+        let (mut command, bin) = (Command::new(BINARY), Cuda::V12.nvcc().parent().unwrap());
+        self.project.enter(&mut command).args(["--toolkit", "bin"]).env("PATH", path_with(bin));
+        let scratch = self.project.path("scratch");
+        command
+            .env("TOOLKIT_BIN", bin)
+            .env("STORE", &self.store)
+            .env("SCRATCH", &scratch)
+            .env("TMPDIR", &scratch);
+        command
+    }
+
+    /// A place for a file that warplock writes.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.project.path(name)
+    }
+}
