@@ -17,6 +17,7 @@ mod ir;
 mod launch;
 mod report;
 mod rules;
+mod search;
 mod sim;
 mod suggest;
 mod toolkit;

@@ -165,7 +165,7 @@ impl Arguments {
         let mut unit = selection.units.into_iter().next().unwrap_or(Unit { flags, ..Unit::bare(path) });
         if self.launch != LaunchOptions::default() {
             let LaunchOptions { grid, block, .. } = self.launch;
-            Shape { grid: grid.unwrap_or_default(), block: block.unwrap_or_default(), shared_bytes: 0 }
+            Shape { grid: grid.unwrap_or_default(), block: block.unwrap_or_default(), ..Shape::default() }
                 .validate()?;
             unit.launches.insert(0, StatedLaunch { kernel: "*".to_owned(), options: self.launch.clone() });
         }

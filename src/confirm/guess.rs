@@ -79,7 +79,12 @@ impl Guess {
         let room = PORTABLE_SHARED_BYTES.saturating_sub(attributes.static_shared_bytes.unwrap_or(0));
         let block = Dim3::linear(attributes.max_threads.map_or(32, |most| most.clamp(1, 32)));
         Guess {
-            shape: Shape { grid: Dim3::linear(1), block, shared_bytes: room.min(DYNAMIC_SHARED_BYTES) },
+            shape: Shape {
+                grid: attributes.cluster_shape.map_or(Dim3::linear(1), Dim3),
+                block,
+                shared_bytes: room.min(DYNAMIC_SHARED_BYTES),
+                ..Shape::default()
+            },
             number: FIRST_NUMBER,
             buffer_bytes: FIRST_BUFFER_BYTES,
             roots: BTreeMap::from([(Source::Parameters, Block { fill: Fill::Zeros, cells })]),
@@ -144,6 +149,8 @@ impl Guess {
                 grid: stated.grid.unwrap_or(self.shape.grid),
                 block: stated.block.or(attributes.block_shape.map(Dim3)).unwrap_or(self.shape.block),
                 shared_bytes: stated.shared.unwrap_or(self.shape.shared_bytes),
+                cluster: stated.cluster.or(self.shape.cluster),
+                is_cooperative: stated.cooperative || self.shape.is_cooperative,
             },
             arguments: stated.arguments.clone(),
             presets: stated.presets.clone(),

@@ -119,6 +119,7 @@ impl Subject {
                 "the kernel's launch bounds allow a block {most} threads, not {block}"
             )));
         }
+        launch.shape.validate_clusters(attributes)?;
         let read = |path: &Path| read_bounded(File::open(path)?, MAX_BUFFER_BYTES >> 20);
         launch.set_up(attributes.parameters.as_deref(), &self.module().variables, &read)
     }

@@ -294,13 +294,15 @@ impl Case<'_> {
 
     /// Fewest first.
     pub fn with_fewer_threads(&self, launch: &Launch) -> Vec<Control> {
-        let (Shape { grid, block, shared_bytes }, one) = (launch.shape, Dim3::linear(1));
+        let (Shape { grid, block, .. }, one) = (launch.shape, Dim3::linear(1));
         let blocks = match self.subject.kernel().attributes.block_shape {
             Some(_) => vec![block],
             None => vec![one, Dim3::linear(WARP_SIZE as u32), block],
         };
-        let shapes =
-            blocks.into_iter().flat_map(|block| [one, grid].map(|grid| Shape { grid, block, shared_bytes }));
+        let shapes = blocks.into_iter().flat_map(|block| {
+            [launch.shape.cluster_of(&self.subject.kernel().attributes).unwrap_or(one), grid]
+                .map(|grid| Shape { grid, block, ..launch.shape })
+        });
         let mut seen = FxHashSet::default();
         let fewer = shapes.filter(|&shape| shape.threads() < launch.shape.threads() && seen.insert(shape));
         let controls = fewer.map(|shape| Control {

@@ -60,6 +60,13 @@ fn action(op: &Op, function: &Function) -> String {
         Op::Mbarrier { op: MbarrierOp::Test { .. }, .. } => {
             "ask whether all have arrived at an mbarrier".to_owned()
         }
+        Op::Mbarrier { op: MbarrierOp::Invalidate, .. } => "retire an mbarrier".to_owned(),
+        Op::Async(started) if started.signal.is_some() => {
+            "start work that signals an mbarrier when done".to_owned()
+        }
+        Op::Async(_) => "start a bulk copy".to_owned(),
+        Op::WarpgroupSync => "meet the other warps of the warpgroup".to_owned(),
+        Op::Pool(_) => "take or return registers or tensor memory".to_owned(),
         Op::Collective { op, .. } => exchange(op).to_owned(),
         Op::WarpSync { mask: Expr::Const(u32::MAX), .. } => "wait for every live lane of the warp".to_owned(),
         Op::WarpSync { mask, .. } => format!("wait for the lanes in the mask {}", operand(mask)),

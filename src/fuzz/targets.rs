@@ -56,7 +56,8 @@ fn simulate(module: &Module, kernel: &Function) {
     let parameters = kernel.attributes.parameters.as_deref();
     let argument = |size| if size == 8 { "zeros:4KiB" } else { "struct[u8:40]" }.parse().unwrap();
     let sizes = parameters.map_or(vec![8; 4], |all| all.iter().map(|Parameter { size, .. }| *size).collect());
-    let shape = Shape { grid: Dim3::linear(2), block: Dim3::linear(40), shared_bytes: 1024 };
+    let shape =
+        Shape { grid: Dim3::linear(2), block: Dim3::linear(40), shared_bytes: 1024, ..Shape::default() };
     let launch = Launch { shape, arguments: sizes.into_iter().map(argument).collect(), presets: Vec::new() };
     if let Ok(setup) = launch.set_up(parameters, &module.variables, &|_| unreachable!()) {
         let options =

@@ -9,7 +9,7 @@ use std::ptr::{null, null_mut};
 use libloading::Library;
 
 use super::{Card, GpuError};
-use crate::launch::Shape;
+use crate::launch::{Dim3, Shape};
 
 type Handle = *mut c_void;
 pub type DevicePointer = u64;
@@ -23,6 +23,7 @@ const ERROR_NO_BINARY_FOR_GPU: c_int = 209;
 const ERROR_UNSUPPORTED_PTX_VERSION: c_int = 222;
 const ERROR_NOT_READY: c_int = 600;
 const ERROR_LAUNCH_TIMEOUT: c_int = 702;
+const ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: c_int = 720;
 
 const ATTRIBUTE_KERNEL_EXEC_TIMEOUT: c_int = 17;
 const ATTRIBUTE_CAPABILITY_MAJOR: c_int = 75;
@@ -30,9 +31,32 @@ const ATTRIBUTE_CAPABILITY_MINOR: c_int = 76;
 const ATTRIBUTE_PREEMPTION_SUPPORTED: c_int = 90;
 const FUNCTION_MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 const STREAM_NON_BLOCKING: c_uint = 1;
-const LAUNCH_END: usize = 0;
-const LAUNCH_BUFFER_POINTER: usize = 1;
-const LAUNCH_BUFFER_SIZE: usize = 2;
+const FUNCTION_ALLOWS_LARGE_CLUSTERS: c_int = 14;
+const LAUNCH_COOPERATIVE: c_uint = 2;
+const LAUNCH_CLUSTER_DIMENSION: c_uint = 4;
+/// A larger cluster is launched only for a kernel that asks.
+const PORTABLE_CLUSTER_BLOCKS: u64 = 8;
+
+/// `CUlaunchAttribute`, whose value is a union of 64 bytes.
+#[repr(C, align(8))]
+struct LaunchAttribute {
+    id: c_uint,
+    padding: c_uint,
+    value: [c_uint; 16],
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+struct LaunchConfig {
+    grid: [c_uint; 3],
+    block: [c_uint; 3],
+    shared_bytes: c_uint,
+    stream: Handle,
+    attributes: *const LaunchAttribute,
+    attribute_count: c_uint,
+}
+
+type LaunchWithConfig = unsafe extern "C" fn(*const LaunchConfig, Handle, *mut Handle, *mut Handle) -> c_int;
 
 /// Declares `Api` with one function pointer a call, each returning a `CUresult`.
 macro_rules! api {
@@ -40,6 +64,8 @@ macro_rules! api {
         #[allow(non_snake_case)]
         struct Api {
             $($name: unsafe extern "C" fn($($parameter),*) -> c_int,)*
+            /// Drivers have it from CUDA 11.8, as they do clusters.
+            cuLaunchKernelEx: Option<LaunchWithConfig>,
             _library: Library,
         }
 
@@ -48,7 +74,8 @@ macro_rules! api {
                 // SAFETY: the types are those of `cuda.h`, and the library lives as long as they do.
                 unsafe {
                     let library = Library::new(LIBRARY)?;
-                    Ok(Api { $($name: *library.get(stringify!($name))?,)* _library: library })
+                    let extended = library.get("cuLaunchKernelEx").ok().map(|symbol| *symbol);
+                    Ok(Api { $($name: *library.get(stringify!($name))?,)* cuLaunchKernelEx: extended, _library: library })
                 }
             }
         }
@@ -80,6 +107,7 @@ api! {
     cuStreamCreate(*mut Handle, c_uint);
     cuStreamQuery(Handle);
     cuLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut Handle, *mut Handle);
+    cuLaunchCooperativeKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut Handle);
 }
 
 /// Makes a call and names it in the error.
@@ -174,6 +202,9 @@ impl Driver {
                 return Err(GpuError::Absent(format!("{LIBRARY} is the toolkit's stub ({})", failure())));
             }
             ERROR_NO_BINARY_FOR_GPU => "the code holds no image for this card".to_owned(),
+            ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
+                "a cooperative grid must fit on the card at once".to_owned()
+            }
             ERROR_UNSUPPORTED_PTX_VERSION => format!("{} is older than the toolkit", self.version()),
             ERROR_INVALID_IMAGE => {
                 format!("{} cannot load this code, and may be older than the toolkit", self.version())
@@ -245,12 +276,14 @@ impl Context<'_> {
         call!(self.driver, cuCtxSynchronize())
     }
 
+    /// Each argument begins at one of the `offsets` in `parameters`.
     pub fn launch(
         &self,
         module: LoadedModule,
         kernel: &str,
         shape: Shape,
         parameters: &[u8],
+        offsets: &[u64],
     ) -> Result<(), GpuError> {
         let (mut function, name) = (null_mut(), c_name(kernel)?);
         call!(self.driver, cuModuleGetFunction(&mut function, module.0, name.as_ptr()))?;
@@ -267,20 +300,55 @@ impl Context<'_> {
         }
         // A copy from pageable memory may return before it lands, and the stream would not wait.
         self.synchronize()?;
-        let mut size = parameters.len();
-        let mut extra: [Handle; 5] = [
-            LAUNCH_BUFFER_POINTER as Handle,
-            parameters.as_ptr().cast_mut().cast(),
-            LAUNCH_BUFFER_SIZE as Handle,
-            (&raw mut size).cast(),
-            LAUNCH_END as Handle,
-        ];
-        let extra = if parameters.is_empty() { null_mut() } else { extra.as_mut_ptr() };
+        // One buffer for all arguments would be limited to 4 KiB.
+        let mut arguments: Vec<Handle> =
+            offsets.iter().map(|&offset| parameters[offset as usize..].as_ptr().cast_mut().cast()).collect();
+        let arguments = if arguments.is_empty() { null_mut() } else { arguments.as_mut_ptr() };
         let ([gx, gy, gz], [bx, by, bz], stream) = (shape.grid.0, shape.block.0, self.kernel_stream);
-        call!(
-            self.driver,
-            cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, null_mut(), extra)
-        )
+        match shape.cluster {
+            Some(cluster) => self.launch_clusters(function, shape, cluster, arguments),
+            None if shape.is_cooperative => {
+                call!(
+                    self.driver,
+                    cuLaunchCooperativeKernel(function, gx, gy, gz, bx, by, bz, shared, stream, arguments)
+                )
+            }
+            None => call!(
+                self.driver,
+                cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, arguments, null_mut())
+            ),
+        }
+    }
+
+    fn launch_clusters(
+        &self,
+        function: Handle,
+        shape: Shape,
+        cluster: Dim3,
+        arguments: *mut Handle,
+    ) -> Result<(), GpuError> {
+        let too_old = || GpuError::Failed(format!("{} cannot launch clusters", self.driver.version()));
+        let launch = self.driver.api.cuLaunchKernelEx.ok_or_else(too_old)?;
+        if cluster.count() > PORTABLE_CLUSTER_BLOCKS {
+            call!(self.driver, cuFuncSetAttribute(function, FUNCTION_ALLOWS_LARGE_CLUSTERS, 1))?;
+        }
+        let attribute = |id, words: &[c_uint]| LaunchAttribute {
+            id,
+            padding: 0,
+            value: std::array::from_fn(|index| words.get(index).copied().unwrap_or(0)),
+        };
+        let attributes =
+            [attribute(LAUNCH_CLUSTER_DIMENSION, &cluster.0), attribute(LAUNCH_COOPERATIVE, &[1])];
+        let config = LaunchConfig {
+            grid: shape.grid.0,
+            block: shape.block.0,
+            shared_bytes: shape.shared_bytes,
+            stream: self.kernel_stream,
+            attributes: attributes.as_ptr(),
+            attribute_count: 1 + c_uint::from(shape.is_cooperative),
+        };
+        // SAFETY: the configuration, its attributes and the arguments outlive the call.
+        self.driver.check("cuLaunchKernelEx", unsafe { launch(&config, function, arguments, null_mut()) })
     }
 
     pub fn kernel_progress(&self) -> Progress {

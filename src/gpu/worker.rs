@@ -106,7 +106,7 @@ fn run_kernel(context: &Context, image: &[u8], job: &Job) -> Result<Run, GpuErro
         Word::InVariable(symbol, offset) => Some(context.variable(module, symbol).ok()? + offset),
     });
 
-    context.launch(module, &job.kernel, job.shape, &setup.parameters.bytes(address_of))?;
+    context.launch(module, &job.kernel, job.shape, &setup.parameters.bytes(address_of), &setup.offsets)?;
     let start = Instant::now();
     let end =
         poll(job.timeout, || Some(context.kernel_progress()).filter(|now| !matches!(now, Progress::Running)));

@@ -8,7 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bytes::{u16_at, u32_at, u64_at};
 use crate::frontend::sass;
-use crate::ir::{Arch, Attributes, Bank, Data, FunctionKind, Module, Parameter, Target, Variable};
+use crate::ir::{
+    Arch, Attributes, Bank, Data, FunctionKind, Module, Parameter, SharedVariable, Target, Variable,
+};
 
 const EM_CUDA: u16 = 190;
 const OSABI_VERSION_8: u8 = 0x41;
@@ -23,6 +25,8 @@ const STT_CUDA_OBJECT: u8 = 13;
 const FORMAT_SIZED: u8 = 4;
 const MAX_THREADS: u8 = 0x05;
 const REQNTID: u8 = 0x10;
+const REGCOUNT: u8 = 0x2f;
+const CTA_PER_CLUSTER: u8 = 0x3d;
 const KPARAM_INFO: u8 = 0x17;
 /// Used instead for parameter lists over 4 KiB.
 const KPARAM_INFO_V2: u8 = 0x45;
@@ -121,6 +125,25 @@ impl<'a> Cubin<'a> {
             }
         }
         let code: FxHashMap<_, _> = self.functions().into_iter().map(|it| (it.name, it.bytes)).collect();
+        let all = self.section(".nv.info").map(|section| self.content(section)).unwrap_or_default();
+        for Record { payload, .. } in records(all).filter(|record| record.attribute == REGCOUNT) {
+            let symbol = u32_at(payload, 0).and_then(|number| self.elf.syms.get(number as usize));
+            if let Some(function) = symbol.and_then(|symbol| self.elf.strtab.get_at(symbol.st_name)) {
+                attributes.entry(function).or_default().registers = u32_at(payload, 4);
+            }
+        }
+        let mut allocation_barrier = None;
+        for (function, variable) in self.shared_variables() {
+            match &*variable.symbol {
+                "__nv_reservedSMEM_tmem_allocation_pipeline_mbarrier" => {
+                    allocation_barrier = Some(variable.addresses.start)
+                }
+                "__nv_reservedSMEM_tcgen05_partition" => {
+                    allocation_barrier = variable.addresses.start.checked_add(8)
+                }
+                _ => attributes.entry(function).or_default().shared_variables.push(variable),
+            }
+        }
         for function in &mut module.functions {
             sass::restore_nans(function, code.get(&*function.name).copied().unwrap_or_default());
             let is_kernel = kernels.contains_key(&*function.name);
@@ -129,6 +152,7 @@ impl<'a> Cubin<'a> {
             if is_kernel {
                 function.attributes.parameters.get_or_insert_default();
                 function.attributes.static_shared_bytes.get_or_insert(0);
+                function.attributes.allocation_barrier = allocation_barrier;
             }
         }
         module.variables = self.variables().collect();
@@ -140,6 +164,19 @@ impl<'a> Cubin<'a> {
         let entries =
             symbols.filter(|(_, symbol)| symbol.is_function() && symbol.st_other & STO_CUDA_ENTRY != 0);
         entries.filter_map(|(number, symbol)| Some((self.elf.strtab.get_at(symbol.st_name)?, number)))
+    }
+
+    /// Each with the function that it belongs to.
+    fn shared_variables(&self) -> impl Iterator<Item = (&'a str, SharedVariable)> {
+        self.elf.syms.iter().filter(|symbol| symbol.st_type() == sym::STT_OBJECT).filter_map(|symbol| {
+            let function =
+                self.name(self.elf.section_headers.get(symbol.st_shndx)?).strip_prefix(".nv.shared.")?;
+            let addresses = symbol.st_value as u32..symbol.st_value.saturating_add(symbol.st_size) as u32;
+            Some((
+                function,
+                SharedVariable { symbol: self.elf.strtab.get_at(symbol.st_name)?.into(), addresses },
+            ))
+        })
     }
 
     fn variables(&self) -> impl Iterator<Item = (Arc<str>, Variable)> {
@@ -213,6 +250,7 @@ fn read_info(section: &[u8], attributes: &mut Attributes) {
         match attribute {
             MAX_THREADS => attributes.max_threads = Some(x.saturating_mul(y).saturating_mul(z)),
             REQNTID => attributes.block_shape = Some([x, y, z]),
+            CTA_PER_CLUSTER => attributes.cluster_shape = Some([x, y, z]),
             KPARAM_INFO => parameters.push((y & 0xffff, Parameter { offset: y >> 16, size: z >> 18 })),
             KPARAM_INFO_V2 => parameters.push((y & 0xffff, Parameter { offset: y >> 16, size: z & 0xffff })),
             _ => {}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Prim;
+use super::{ClusterValue, Prim};
 
 /// A place that holds one word. `RZ` and `PT` are constants, not registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -61,6 +61,10 @@ pub enum Special {
     LocalWindow(Half),
     /// The block's rank in its cluster, which sm_90 folds into shared addresses.
     ClusterRank,
+    Cluster(ClusterValue),
+    DynamicSharedBytes,
+    /// The address of the words on which `grid.sync()` counts; 0 unless the launch is cooperative.
+    GridWorkspace(Half),
     /// Any other value that is fixed for a block (SM id, memory descriptor), by an arbitrary key.
     Other(u32),
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Access, AtomicOp, Expr, Prim, Reg, Scope};
+use super::{Access, Async, AtomicOp, Expr, MbarrierOp, PoolOp, Prim, Reg, Scope};
 
 /// A position in [`super::Function::instructions`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -19,7 +19,7 @@ pub enum Op {
     /// Assignments to registers. None at all is an instruction without effect.
     Compute(Vec<(Reg, Expr)>),
     /// Known to take no part in control or synchronisation, but its results are not modelled:
-    /// matrix products, texture fetches, asynchronous copies.
+    /// matrix products, texture fetches.
     Opaque {
         outputs: Vec<Reg>,
         inputs: Vec<Expr>,
@@ -58,6 +58,8 @@ pub enum Op {
         access: Access,
         op: MbarrierOp,
     },
+    Async(Box<Async>),
+    Pool(PoolOp),
 
     /// An exchange between the lanes that execute it together. It waits for nobody: a `*_sync`
     /// intrinsic is a `WarpSync` and then this. `members` narrows who takes part, where stated.
@@ -83,6 +85,8 @@ pub enum Op {
     BarrierResult {
         outputs: Vec<Reg>,
     },
+    /// `wgmma.fence`. The four warps of a warpgroup multiply together, so one can release a stage for all.
+    WarpgroupSync,
     ClusterBarrier {
         waits: bool,
     },
@@ -154,6 +158,7 @@ impl Op {
             | Op::Mbarrier { op: MbarrierOp::Arrive { token: outputs, .. }, .. } => present(outputs),
             Op::Mbarrier { op: MbarrierOp::Test { output, .. }, .. }
             | Op::ConvergenceSave { output, .. }
+            | Op::Pool(PoolOp::TakeRegisters { granted: output, .. })
             | Op::Collective { op: Collective::Reduce { output, .. }, .. } => present(&[*output]),
             Op::Collective {
                 op:
@@ -162,8 +167,65 @@ impl Op {
                     | Collective::Match { output: first, verdict: second, .. }
                     | Collective::Elect { is_leader: first, leader: second },
                 ..
-            } => present(&[*first, *second]),
+            }
+            | Op::Pool(PoolOp::TakeColumns { granted: first, first: second, .. }) => {
+                present(&[*first, *second])
+            }
             _ => SmallVec::new(),
+        }
+    }
+
+    /// The expressions that it reads.
+    pub fn operands(&self) -> Vec<&Expr> {
+        match self {
+            Op::Compute(assignments) => assignments.iter().map(|(_, value)| value).collect(),
+            Op::Opaque { inputs, .. } => inputs.iter().collect(),
+            Op::Load { access, .. } => access.operands().collect(),
+            Op::Store { access, words } => access.operands().chain(words).collect(),
+            Op::Atomic { access, operand, compare, .. } => {
+                access.operands().chain(operand).chain(compare).collect()
+            }
+            Op::Mbarrier { access, op } => (access.operands())
+                .chain(match op {
+                    MbarrierOp::Init { state } => state.iter().collect(),
+                    MbarrierOp::Invalidate => Vec::new(),
+                    MbarrierOp::Arrive { count, bytes, .. } => vec![count, bytes],
+                    MbarrierOp::Test { phase, .. } => vec![phase],
+                })
+                .collect(),
+            Op::Async(started) => started.operands(),
+            Op::Collective { op, members } => (members.iter())
+                .chain(match op {
+                    Collective::Vote { predicate: value, .. } | Collective::Reduce { value, .. } => {
+                        vec![value]
+                    }
+                    Collective::Shuffle { value, lane, clamp, .. } => vec![value, lane, clamp],
+                    Collective::Match { value, .. } => value.iter().collect(),
+                    Collective::Elect { .. } => Vec::new(),
+                })
+                .collect(),
+            Op::Barrier { id, count, kind, .. } => {
+                let vote = if let BarrierKind::Reduce(_, vote) = kind { Some(vote) } else { None };
+                [id].into_iter().chain(count).chain(vote).collect()
+            }
+            Op::Pool(op) => vec![op.operand()],
+            Op::WarpSync { mask: operand, .. }
+            | Op::Branch { when: BranchWhen::Diverged(operand) | BranchWhen::Converged(operand), .. }
+            | Op::IndirectBranch { address: operand, .. }
+            | Op::Call(Callee::Indirect { address: operand, .. })
+            | Op::Return { address: Some(operand) }
+            | Op::ConvergenceRestore { members: operand, .. } => vec![operand],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it makes its kernel a pipeline: one whose roles meet in other ways than all at once.
+    pub fn is_pipelined(&self) -> bool {
+        match self {
+            Op::Mbarrier { .. } | Op::ClusterBarrier { .. } | Op::Pool(_) => true,
+            Op::Async(started) => started.signal.is_some(),
+            Op::Barrier { count, kind, .. } => count.is_some() || *kind == BarrierKind::Arrive,
+            _ => false,
         }
     }
 }
@@ -260,14 +322,4 @@ impl ShuffleMode {
             ShuffleMode::Index => Some(lane & segment | operand & !segment).filter(|&source| source <= bound),
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum MbarrierOp {
-    /// Sets the object up. `state` is its two words in SASS, and the expected count in PTX.
-    Init { state: Vec<Expr> },
-    /// `token` gets the state before the arrival.
-    Arrive { count: Expr, token: Vec<Output> },
-    /// Whether the phase that `phase` names is over.
-    Test { phase: Expr, output: Output },
 }

@@ -78,7 +78,15 @@ pub struct Attributes {
     pub max_threads: Option<u32>,
     /// The only block shape allowed, or the one that the user states.
     pub block_shape: Option<[u32; 3]>,
+    /// From `__cluster_dims__`.
+    pub cluster_shape: Option<[u32; 3]>,
+    /// For each thread, at the launch.
+    pub registers: Option<u32>,
     pub static_shared_bytes: Option<u32>,
+    /// Only a build for debugging names them.
+    pub shared_variables: Vec<SharedVariable>,
+    /// The address of the mbarrier that the driver sets up for a pair of blocks to allocate tensor memory.
+    pub allocation_barrier: Option<u32>,
     /// Constant banks of this function alone, such as its jump tables.
     pub banks: BTreeMap<Bank, Data>,
     /// Each distinct launch in the source file that the kernel was built from. Empty if it has none.
@@ -92,6 +100,20 @@ pub struct HostLaunch {
     pub block: Option<[u32; 3]>,
     /// Dynamic shared memory.
     pub shared_bytes: Option<u32>,
+}
+
+impl Attributes {
+    /// The variable that holds a byte of shared memory, and the offset in it.
+    pub fn shared_variable(&self, address: u32) -> Option<(&SharedVariable, u32)> {
+        let variable = self.shared_variables.iter().find(|it| it.addresses.contains(&address))?;
+        Some((variable, address - variable.addresses.start))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedVariable {
+    pub symbol: Arc<str>,
+    pub addresses: std::ops::Range<u32>,
 }
 
 /// A kernel parameter's place in [`Bank::Parameters`].

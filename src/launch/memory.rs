@@ -147,6 +147,11 @@ pub fn variable_name(symbol: &str) -> String {
     demangled.flatten().unwrap_or_else(|| symbol.to_owned())
 }
 
+/// The same without the function or namespace that it is declared in.
+pub fn local_name(symbol: &str) -> String {
+    variable_name(symbol).rsplit("::").next().unwrap_or(symbol).to_owned()
+}
+
 fn find_variable<'a>(
     variables: &'a BTreeMap<Arc<str>, Variable>,
     name: &str,

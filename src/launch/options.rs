@@ -16,6 +16,12 @@ pub struct LaunchOptions {
     /// Dynamic shared memory for each block
     #[arg(long, value_name = "BYTES", value_parser = parse_shared)]
     pub shared: Option<u32>,
+    /// Blocks in a cluster [default: the kernel's __cluster_dims__, or no clusters]
+    #[arg(long, value_name = "X[,Y[,Z]]")]
+    pub cluster: Option<Dim3>,
+    /// Launch cooperatively, as grid.sync() needs
+    #[arg(long)]
+    pub cooperative: bool,
     /// The next argument: zeros:1MiB, fill:i32:-1:4KiB, file:PATH, i32:5, f32:0.5, struct[zeros:4KiB,i32:5]
     #[arg(long = "arg", value_name = "SPEC")]
     pub arguments: Vec<Argument>,
@@ -34,7 +40,13 @@ impl LaunchOptions {
         let (Some(grid), Some(block)) = (self.grid, self.block) else {
             return Err(InvalidLaunch("a launch needs --grid and --block".to_owned()));
         };
-        let shape = Shape { grid, block, shared_bytes: self.shared.unwrap_or(0) };
+        let shape = Shape {
+            grid,
+            block,
+            shared_bytes: self.shared.unwrap_or(0),
+            cluster: self.cluster,
+            is_cooperative: self.cooperative,
+        };
         Ok(Launch { shape, arguments: self.arguments.clone(), presets: self.presets.clone() })
     }
 }
@@ -73,7 +85,7 @@ impl FromStr for StatedLaunch {
             InvalidLaunch(format!("{cause}; write a launch like 'insert --grid 2 --block 64'"))
         })?;
         let LaunchOptions { grid, block, .. } = launch.options;
-        Shape { grid: grid.unwrap_or_default(), block: block.unwrap_or_default(), shared_bytes: 0 }
+        Shape { grid: grid.unwrap_or_default(), block: block.unwrap_or_default(), ..Shape::default() }
             .validate()?;
         Ok(launch)
     }

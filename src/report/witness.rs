@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::counted;
 use crate::input::{demangle, paths};
 use crate::ir::SourceLine;
-use crate::sim::{Ending, Group, Place, Witness, Word};
+use crate::sim::{Ending, Group, Mbarrier, Place, Witness, Word};
 
 /// Longer lists are cut in the text; JSON has them whole.
 const SHOWN: usize = 8;
@@ -94,6 +94,14 @@ fn warps(witness: &Witness) -> Vec<String> {
 }
 
 fn word(word: &Word) -> String {
+    if let Some(Mbarrier { expected, pending, bytes, .. }) = word.mbarrier {
+        let lacks = format!("lacks {pending} of {expected} arrivals");
+        return match bytes {
+            0 => format!("the mbarrier at {} {lacks}", word.location),
+            ..0 => format!("the mbarrier at {} {lacks}, and has {} bytes too many", word.location, -bytes),
+            _ => format!("the mbarrier at {} {lacks}, and {bytes} bytes", word.location),
+        };
+    }
     let mut text = format!("{} is {}", word.location, word.value as i32);
     if let Some(stale) = word.stale_value {
         text += &format!(", but a stale line in the L1 cache still says {}", stale as i32);
@@ -140,6 +148,7 @@ pub fn json(ending: &Ending) -> Value {
                     "value": word.value,
                     "stale_value": word.stale_value,
                     "held": word.is_held,
+                    "mbarrier": word.mbarrier,
                     "writer": word.writer.as_ref().map(|place| place_json(place, Value::Null)),
                 })
             };

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::{Finding, Rule, Verdict, hoisted_poll};
+use super::{Finding, Rule, Verdict, hoisted_poll, pipeline_stall};
 use crate::analysis::{Flow, Kernel, Refusal, Value};
 use crate::cfg::{Point, Program};
 use crate::ir::{Callee, Coherence, Expr, Function, FunctionKind, Instruction, Module, Op, Scope};
+use crate::search::pipeline;
 
 /// Runs every rule on the kernels that are `wanted`, and on such device functions as nothing calls.
 pub fn check_module(module: &Module, wanted: &(dyn Fn(&Function) -> bool + Sync)) -> Verdict {
@@ -109,6 +110,14 @@ fn apply_rules<'m>(program: &Program<'m>, root: usize) -> Result<(Verdict, BTree
         .iter()
         .flat_map(|&rule| (rule.definition().check)(&kernel).into_iter().map(move |draft| (rule, draft)));
     let mut findings: Vec<_> = drafts.map(|(rule, draft)| draft.finish(rule, &flow)).collect();
+    if flow.root().kind == FunctionKind::Kernel && pipeline::is_pipeline(&flow.cfg) {
+        let stated =
+            pipeline::Stated { options: &Default::default(), read_file: &|path| std::fs::read(path) };
+        let outcome = pipeline::examine(program.module, &flow.cfg, stated);
+        if let pipeline::Outcome::Stalled(stall) = outcome {
+            findings.push(pipeline_stall::finding(flow.root(), &stall));
+        }
+    }
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     let mut places = BTreeSet::new();
     findings.retain(|finding| {

@@ -15,6 +15,7 @@ mod lock_order;
 mod manual;
 mod missing_reconvergence;
 mod narrow_scope;
+mod pipeline_stall;
 mod sync_under_lock;
 mod unfenced_lock;
 mod unsafe_aggregation;
@@ -48,6 +49,7 @@ pub enum Rule {
     UnsafeAggregation,
     FragileLock,
     GridWait,
+    PipelineStall,
 }
 
 impl fmt::Display for Rule {
@@ -63,7 +65,7 @@ struct Definition {
 }
 
 impl Rule {
-    pub const ALL: [Rule; 15] = [
+    pub const ALL: [Rule; 16] = [
         Rule::DivergentLock,
         Rule::DivergentWait,
         Rule::MissingReconvergence,
@@ -79,6 +81,7 @@ impl Rule {
         Rule::UnsafeAggregation,
         Rule::FragileLock,
         Rule::GridWait,
+        Rule::PipelineStall,
     ];
 
     fn definition(self) -> &'static Definition {
@@ -98,6 +101,7 @@ impl Rule {
             Rule::UnsafeAggregation => &unsafe_aggregation::RULE,
             Rule::FragileLock => &fragile_lock::RULE,
             Rule::GridWait => &grid_wait::RULE,
+            Rule::PipelineStall => &pipeline_stall::RULE,
         }
     }
 }

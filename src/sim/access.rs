@@ -1,13 +1,12 @@
-//! Loads, stores, atomics and mbarriers, through the address spaces and the L1 cache.
+//! Loads, stores and atomics, through the address spaces and the L1 cache.
 
 use super::Lanes;
 use super::execute::{Executor, Stop};
+use super::log::Act;
 use super::program::WINDOW_BYTES;
 use super::record::{Event, Location};
 use super::value::Value;
-use crate::ir::{Access, AtomicOp, Coherence, Expr, MbarrierOp, Output, Scope, Space, WARP_SIZE, Width};
-
-const PHASE_BIT: u32 = 1 << 31;
+use crate::ir::{Access, AtomicOp, Coherence, Expr, Output, RANK_SHIFT, Scope, Space, WARP_SIZE, Width};
 
 /// The low `bytes` of a word set.
 fn byte_mask(bytes: u32) -> u32 {
@@ -20,7 +19,7 @@ fn wide(words: &[Value], lane: usize) -> Option<u64> {
 }
 
 impl Executor<'_, '_> {
-    fn addresses(&self, access: &Access, lanes: Lanes) -> Result<[u64; WARP_SIZE], Stop> {
+    pub fn addresses(&self, access: &Access, lanes: Lanes) -> Result<[u64; WARP_SIZE], Stop> {
         let low = self.known(&access.low, lanes)?;
         let Some(high) = &access.high else {
             return Ok(low.map(|low| low.wrapping_add_signed(access.offset).into()));
@@ -37,7 +36,9 @@ impl Executor<'_, '_> {
             address.wrapping_sub(self.program.local_window),
         );
         match space {
-            Space::Generic if shared < WINDOW_BYTES => (Space::Shared, shared),
+            Space::Generic if shared < WINDOW_BYTES || shared >> 32 == 0 && !self.warp.flow.uses_tokens => {
+                (Space::Shared, shared)
+            }
             Space::Generic if local < WINDOW_BYTES => (Space::Local, local),
             Space::Generic | Space::Global => (Space::Global, address),
             // Old code leaves the bits of the window in the address.
@@ -55,15 +56,27 @@ impl Executor<'_, '_> {
     }
 
     #[inline]
-    fn locate(&self, access: &Access, generic: u64, is_read: bool) -> Result<Location, Stop> {
-        let ((space, address), bytes) = (self.decode(access.space, generic), u64::from(access.width.bytes()));
+    pub fn locate(&self, access: &Access, generic: u64, is_read: bool) -> Result<Location, Stop> {
+        let ((space, mut address), bytes) =
+            (self.decode(access.space, generic), u64::from(access.width.bytes()));
+        let (mut block, rank) = (0, address >> RANK_SHIFT);
+        if space == Space::Shared && rank < self.program.cluster.count() {
+            let reaches_out =
+                access.space == Space::Generic || access.coherence == Coherence::Strong(Scope::Cluster);
+            let is_remote = reaches_out && rank != u64::from(self.common.rank);
+            block = if is_remote {
+                self.program.block_at_rank(self.warp.id.block, rank as u32)
+            } else {
+                self.warp.id.block
+            };
+            address %= WINDOW_BYTES;
+        }
         let exists = match space {
             Space::Shared => address + bytes <= self.program.shared_bytes,
             Space::Local => address + bytes <= WINDOW_BYTES,
             _ => self.program.is_allocated(address, bytes),
         };
-        let location =
-            Location { space, block: if space == Space::Shared { self.warp.id.block } else { 0 }, address };
+        let location = Location { space, block, address };
         if exists && address & (bytes.next_power_of_two() - 1) == 0 {
             self.program.log(|log| log.access(self.running_pc(), location, bytes as u32, is_read));
             return Ok(location);
@@ -72,6 +85,37 @@ impl Executor<'_, '_> {
         let reason =
             format!("an access to {bytes} bytes at {} is {problem}", location.describe(self.program));
         Err(Stop::Fault { reason, address: Some(generic) })
+    }
+
+    /// Refuses an access to a block that has exited, and gives the log of a slice the words concerned.
+    fn admit(
+        &mut self,
+        access: &Access,
+        addresses: &[u64; WARP_SIZE],
+        lanes: Lanes,
+        [reads, writes]: [bool; 2],
+    ) -> Result<(), Stop> {
+        let is_logged = self.program.is_sliced && self.recorder.sync.is_some();
+        if access.space == Space::Local
+            || !is_logged && (access.space != Space::Generic || self.program.cluster.count() == 1)
+        {
+            return Ok(());
+        }
+        let mut words = Vec::new();
+        for (address, _) in lanes.group_by(|lane| addresses[lane]) {
+            let at = self.locate(access, address, reads)?;
+            if at.space == Space::Shared && self.has_exited(at.block) {
+                let reason =
+                    format!("an access goes to the shared memory of block {}, which has exited", at.block);
+                return Err(Stop::Fault { reason, address: Some(address) });
+            }
+            let count = if at.space == Space::Local { 0 } else { access.width.bytes().div_ceil(4) as usize };
+            words.extend((0..count).map(|index| at.word(index)));
+        }
+        if is_logged && !words.is_empty() {
+            self.log(lanes, None, Act::Access { words, reads, writes }, None);
+        }
+        Ok(())
     }
 
     /// The space, and the address at which it begins, if all lanes can be served at once: they
@@ -87,7 +131,8 @@ impl Executor<'_, '_> {
         let (first, last) = (self.locate(access, least, true).ok()?, self.locate(access, most, true).ok()?);
         // Allocations lie further apart than this.
         let is_one = most - least < WINDOW_BYTES
-            && first.space == last.space
+            && (first.space, first.block) == (last.space, last.block)
+            && (first.space != Space::Shared || first.block == self.warp.id.block)
             && first.address + (most - least) == last.address;
         (is_one && bits & u64::from(access.width.bytes() - 1) == 0)
             .then_some((first.space, least - first.address))
@@ -95,9 +140,9 @@ impl Executor<'_, '_> {
 
     /// Reads what `width` covers of the word at `at`. Only what other blocks write can be stale.
     #[inline]
-    fn read(&mut self, at: Location, lane: usize, width: Width, cached: bool) -> Option<u32> {
+    pub fn read(&mut self, at: Location, lane: usize, width: Width, cached: bool) -> Option<u32> {
         let word = match at.space {
-            Space::Shared => self.common.shared.read(at.address),
+            Space::Shared => self.common_of(at.block).shared.read(at.address),
             Space::Local => self.warp.local.read(interleaved(at.address, lane)),
             _ if cached => self.common.cache.read_through(self.global, at.address),
             _ => self.global.read(at.address),
@@ -107,7 +152,7 @@ impl Executor<'_, '_> {
 
     /// Writes what `width` covers of a word, and returns whether a known word changed.
     #[inline]
-    fn put(&mut self, at: Location, lane: usize, width: Width, mut word: Option<u32>) -> bool {
+    pub fn put(&mut self, at: Location, lane: usize, width: Width, mut word: Option<u32>) -> bool {
         let whole = at.word(0);
         if width.bytes() < 4 {
             let (shift, mask) = (8 * (at.address % 4), byte_mask(width.bytes()));
@@ -115,7 +160,7 @@ impl Executor<'_, '_> {
             word = word.zip(old).map(|(new, old)| old & !(mask << shift) | (new & mask) << shift);
         }
         let old = match at.space {
-            Space::Shared => self.common.shared.write(whole.address, word),
+            Space::Shared => self.common_of(at.block).shared.write(whole.address, word),
             Space::Local => self.warp.local.write(interleaved(whole.address, lane), word),
             _ => {
                 self.common.cache.refresh(whole.address, word);
@@ -135,6 +180,7 @@ impl Executor<'_, '_> {
 
     pub fn load(&mut self, outputs: &[Output], access: &Access, lanes: Lanes) -> Result<(), Stop> {
         let addresses = self.addresses(access, lanes)?;
+        self.admit(access, &addresses, lanes, [true, false])?;
         let cached = self.program.shape.grid.count() > 1
             && !matches!(access.coherence, Coherence::Strong(scope) if scope > Scope::Block);
         let bulk = self.bulk(access, &addresses, lanes);
@@ -171,7 +217,7 @@ impl Executor<'_, '_> {
 
     /// While a cycle or a trace is being recorded, notes that a lane reads a word.
     #[inline]
-    fn watch(&mut self, at: Location, lane: usize, cached: bool) {
+    pub fn watch(&mut self, at: Location, lane: usize, cached: bool) {
         if self.recorder.is_detailed() && at.space != Space::Local {
             let [seen, held] =
                 [cached, false].map(|cached| self.read(at.word(0), lane, Width::Words(1), cached));
@@ -181,6 +227,14 @@ impl Executor<'_, '_> {
     }
 
     pub fn store(&mut self, access: &Access, words: &[Expr], lanes: Lanes) -> Result<(), Stop> {
+        if self.program.is_sliced || access.space == Space::Generic {
+            self.admit(access, &self.addresses(access, lanes)?, lanes, [false, true])?;
+        }
+        self.store_quietly(access, words, lanes)
+    }
+
+    /// A store that the log does not show as one.
+    pub fn store_quietly(&mut self, access: &Access, words: &[Expr], lanes: Lanes) -> Result<(), Stop> {
         let addresses = self.addresses(access, lanes)?;
         let bulk = self.bulk(access, &addresses, lanes).filter(|_| access.coherence == Coherence::Plain);
         for (index, word) in words.iter().enumerate() {
@@ -245,6 +299,7 @@ impl Executor<'_, '_> {
             return Err(Stop::Unsupported("this kind of atomic is not modelled".to_owned()));
         }
         let addresses = self.addresses(access, lanes)?;
+        self.admit(access, &addresses, lanes, [outputs.iter().any(Option::is_some), true])?;
         let [operands, compares] = inputs.map(|words| self.values(words, lanes));
         let mut results = [Value::ZERO; 2];
         for lane in lanes.iter() {
@@ -265,28 +320,6 @@ impl Executor<'_, '_> {
         outputs.iter().zip(&results).for_each(|(&output, result)| self.write(output, result, lanes));
         Ok(())
     }
-
-    pub fn mbarrier(&mut self, op: &MbarrierOp, access: &Access, lanes: Lanes) -> Result<(), Stop> {
-        let (outputs, input) = match op {
-            MbarrierOp::Init { state } => return self.store(access, state, lanes),
-            MbarrierOp::Arrive { count, token } => (&token[..], count),
-            MbarrierOp::Test { phase, output } => (std::slice::from_ref(output), phase),
-        };
-        let (addresses, inputs) = (self.addresses(access, lanes)?, self.known(input, lanes)?);
-        let mut results = [Value::ZERO; 2];
-        for lane in lanes.iter() {
-            let at = self.locate(access, addresses[lane], true)?;
-            let result = if let MbarrierOp::Test { .. } = op {
-                self.modify(at, lane, access.width, |state| state)
-                    .map(|state| u64::from(((state >> 32) as u32 ^ inputs[lane]) >= PHASE_BIT))
-            } else {
-                self.modify(at, lane, access.width, |state| Some(arrive(state?, inputs[lane])))
-            };
-            set_wide(&mut results, lane, result);
-        }
-        outputs.iter().zip(&results).for_each(|(&output, result)| self.write(output, result, lanes));
-        Ok(())
-    }
 }
 
 fn set_wide([low, high]: &mut [Value; 2], lane: usize, bits: Option<u64>) {
@@ -296,16 +329,4 @@ fn set_wide([low, high]: &mut [Value; 2], lane: usize, bits: Option<u64>) {
 
 fn interleaved(address: u64, lane: usize) -> u64 {
     (address / 4 * WARP_SIZE as u64 + lane as u64) * 4
-}
-
-/// An mbarrier after `count` arrivals. The high word counts up until it carries into the phase bit,
-/// and then starts again from the expected count, which the low word keeps negated.
-fn arrive(state: u64, count: u32) -> u64 {
-    let (low, high) = (state as u32, (state >> 32) as u32);
-    // Hopper's fields have 20 bits, and Ampere's 30.
-    let (step, restart) = if low < 1 << 21 { (1 << 11, low << 10) } else { (1, low | 1 << 30) };
-    let counted = high.wrapping_add(count.wrapping_mul(step));
-    let completes = (counted ^ high) & PHASE_BIT != 0;
-    u64::from(if completes { counted & PHASE_BIT | restart & !PHASE_BIT } else { counted }) << 32
-        | u64::from(low)
 }

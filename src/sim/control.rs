@@ -1,9 +1,11 @@
 //! Branches, calls, and the instructions at which lanes wait.
 
 use super::Lanes;
+use super::block::{CLUSTER_BARRIER, FIRST_WARPGROUP_BARRIER, NAMED_BARRIERS, WARPGROUP_WARPS};
 use super::execute::{Executor, Next, Stop, fault, unsupported};
 use super::flow::{Path, Wait};
-use super::machine::BARRIERS;
+use super::log::{Act, Barrier};
+use super::mbarrier::{Mbarrier, Refusal};
 use super::program::Pc;
 use super::record::Event;
 use crate::ir::{BarrierKind, BranchWhen, Callee, Expr, Op, WARP_SIZE};
@@ -30,6 +32,10 @@ impl Executor<'_, '_> {
             }
             Op::Exit => {
                 self.note(Event::Exit, lanes);
+                if lanes == self.warp.flow.live {
+                    self.return_registers(0, lanes);
+                    self.log(lanes, None, Act::Exit, None);
+                }
                 self.warp.flow.exit(lanes);
                 self.common.unsettled = true;
                 self.complete_warp_syncs();
@@ -54,6 +60,12 @@ impl Executor<'_, '_> {
                 }));
             }
             Op::Barrier { id, count, kind, .. } => return self.barrier(id, count.as_ref(), kind, lanes),
+            Op::ClusterBarrier { waits } => return Ok(self.cluster_barrier(*waits, lanes)),
+            Op::WarpgroupSync => {
+                let id =
+                    usize::from(FIRST_WARPGROUP_BARRIER) + (self.warp.id.warp / WARPGROUP_WARPS) as usize;
+                return self.meet(id, WARPGROUP_WARPS * WARP_SIZE as u32, &BarrierKind::Sync, lanes);
+            }
             Op::Yield | Op::Sleep => self.warp.flow.give_way(),
             _ => return Ok(Next::Follows),
         }
@@ -182,13 +194,32 @@ impl Executor<'_, '_> {
         kind: &BarrierKind,
         lanes: Lanes,
     ) -> Result<Next, Stop> {
-        let id = self.known(id, lanes)?[lanes.first()] as usize % BARRIERS;
+        let id = self.known(id, lanes)?[lanes.first()] as usize % NAMED_BARRIERS;
         let threads = count
             .map(|count| self.known(count, lanes))
             .transpose()?
             .map_or(0, |counts| counts[lanes.first()]);
+        self.meet(id, threads, kind, lanes)
+    }
+
+    /// With 0 `threads`, the barrier is for the whole block.
+    fn meet(&mut self, id: usize, threads: u32, kind: &BarrierKind, lanes: Lanes) -> Result<Next, Stop> {
         let mut barrier = self.common.barriers[id];
-        barrier.expected_warps = (threads > 0).then(|| threads.div_ceil(WARP_SIZE as u32));
+        let stated = std::mem::replace(
+            &mut barrier.expected_warps,
+            (threads > 0).then(|| threads.div_ceil(WARP_SIZE as u32)),
+        );
+        let named = Barrier::Named { block: self.warp.id.block, id: id as u8 };
+        let pending = threads.saturating_sub(barrier.arrived_warps * WARP_SIZE as u32 + lanes.count());
+        let state = (threads > 0).then(|| Mbarrier { expected: threads, pending, ..Mbarrier::default() });
+        self.log(lanes, named, Act::Arrive { arrivals: lanes.count(), bytes: 0 }, state);
+        if let Some((earlier, now)) =
+            stated.zip(barrier.expected_warps).filter(|(earlier, now)| earlier != now)
+        {
+            self.recorder.refuse(Refusal::CountsDiffer);
+            return fault(format!("barrier {id} is given a count of {earlier} warps, and then one of {now}"));
+        }
+        self.count_sync();
         if let BarrierKind::Reduce(reduction, predicate) = kind {
             let votes = self.known(predicate, lanes)?;
             barrier.reduction = Some(*reduction);
@@ -201,8 +232,32 @@ impl Executor<'_, '_> {
         if *kind == BarrierKind::Arrive {
             return Ok(Next::Follows);
         }
+        self.log(lanes, named, Act::Miss { parity: None }, state);
         self.wait(vec![(Wait::Barrier(id as u8), lanes)]);
         Ok(Next::Chosen)
+    }
+
+    /// A wait holds only the lanes that have arrived in the phase under way.
+    fn cluster_barrier(&mut self, waits: bool, lanes: Lanes) -> Next {
+        let barrier = Barrier::Cluster { block: self.program.block_at_rank(self.warp.id.block, 0) };
+        let arrivals = &mut self.warp.arrivals[usize::from(CLUSTER_BARRIER)];
+        let is_held = waits && !(*arrivals & lanes).is_empty();
+        let act = match waits {
+            true if is_held => Act::Miss { parity: None },
+            true => Act::Pass { parity: None },
+            false => {
+                *arrivals |= lanes;
+                self.common.unsettled = true;
+                Act::Arrive { arrivals: lanes.count(), bytes: 0 }
+            }
+        };
+        self.log(lanes, barrier, act, None);
+        self.count_sync();
+        if !is_held {
+            return Next::Follows;
+        }
+        self.wait(vec![(Wait::Barrier(CLUSTER_BARRIER), lanes)]);
+        Next::Chosen
     }
 
     /// A whole warp that reaches a meeting point is not worth telling.

@@ -3,7 +3,7 @@
 use super::Lanes;
 use super::execute::{Executor, Stop};
 use super::value::Value;
-use crate::ir::{Axis, Expr, Half, Prim, Special, WARP_SIZE};
+use crate::ir::{Axis, ClusterValue, Expr, Half, Prim, Special, WARP_SIZE};
 use crate::launch::Dim3;
 
 /// Where the stack begins in local memory.
@@ -50,6 +50,7 @@ impl Executor<'_, '_> {
                 let read = |offset| self.program.constant(self.running_pc(), *bank, offset);
                 if let Expr::Const(offset) = **offset {
                     let word = read(offset);
+                    value.low_known = Lanes::NONE;
                     value.words = [word.unwrap_or(0); WARP_SIZE];
                     value.unknown = if word.is_some() { Lanes::NONE } else { Lanes::ALL };
                 } else {
@@ -69,6 +70,7 @@ impl Executor<'_, '_> {
                 self.eval_into(otherwise, lanes, value);
                 self.with_value(then, lanes, |then| value.merge(then, chosen));
                 value.unknown |= unknown;
+                value.low_known -= unknown;
             }
             (Prim::Carry, [a, b, c]) => {
                 self.eval_into(a, lanes, value);
@@ -76,7 +78,10 @@ impl Executor<'_, '_> {
                 for (lane, word) in value.words.iter_mut().enumerate() {
                     *word = Prim::Carry.eval(&[*word, b.words[lane], c.words[lane]]);
                 }
-                value.unknown |= b.unknown | c.unknown;
+                (value.unknown, value.low_known) = (value.unknown | b.unknown | c.unknown, Lanes::NONE);
+            }
+            (Prim::Permute, [low, high, Expr::Const(selector)]) => {
+                *value = Value::permuted(&self.eval(low, lanes), &self.eval(high, lanes), *selector);
             }
             (_, [a, Expr::Const(b)]) => {
                 self.eval_into(a, lanes, value);
@@ -110,15 +115,31 @@ impl Executor<'_, '_> {
             Special::StackTop => Value::splat(STACK_TOP),
             Special::SharedWindow(half) => half_of(self.program.shared_window, half),
             Special::LocalWindow(half) => half_of(self.program.local_window, half),
-            Special::ClusterRank => Value::ZERO,
+            Special::ClusterRank => Value::splat(self.common.rank),
+            Special::Cluster(value) => Value::splat(match value {
+                ClusterValue::IsExplicit => {
+                    shape.cluster_of(&self.program.kernel.attributes).is_some().into()
+                }
+                ClusterValue::Blocks => self.program.cluster.count() as u32,
+                ClusterValue::Size(axis) => self.program.cluster.0[axis as usize],
+                ClusterValue::Reciprocal(axis) => reciprocal(self.program.cluster.0[axis as usize]),
+                ClusterValue::Count(axis) => self.program.clusters().0[axis as usize],
+            }),
+            Special::DynamicSharedBytes => Value::splat(shape.shared_bytes),
+            Special::GridWorkspace(half) => half_of(self.program.grid_workspace, half),
             Special::Other(_) => Value::UNKNOWN,
         }
     }
 }
 
 fn coordinate(index: u64, size: Dim3, axis: Axis) -> u32 {
-    let stride: u64 = size.0[..axis as usize].iter().map(|&size| u64::from(size)).product();
-    (index / stride % u64::from(size.0[axis as usize])) as u32
+    size.coordinates(index)[axis as usize]
+}
+
+/// Rounded up, so that a truncated product with it is the quotient.
+fn reciprocal(size: u32) -> u32 {
+    let nearest = 1.0 / size as f32;
+    (if f64::from(nearest) * f64::from(size) < 1.0 { nearest.next_up() } else { nearest }).to_bits()
 }
 
 fn half_of(value: u64, half: Half) -> Value {

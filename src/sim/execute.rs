@@ -1,12 +1,13 @@
 //! Executes one instruction for the running lanes of a warp.
 
-use super::Lanes;
+use super::asynchronous::Device;
+use super::block::{Block, Common, Warp};
 use super::flow::Path;
-use super::machine::{Common, Warp};
 use super::memory::Words;
 use super::program::{Located, Pc, Program};
 use super::record::{Event, Recorder, Site};
 use super::value::Value;
+use super::{Lanes, Shortcut};
 use crate::ir::{Coherence, Expr, Op, Output, Reconvergence, Reg, Space};
 
 pub enum Stop {
@@ -22,11 +23,21 @@ pub enum Stop {
 pub struct Executor<'m, 'a> {
     pub program: &'m Program<'a>,
     pub global: &'m mut Words,
+    pub device: &'m mut Device,
+    pub peers: Peers<'m>,
     pub common: &'m mut Common,
     pub warp: &'m mut Warp,
     /// `None` lets it be any time.
     pub clock: Option<u64>,
     pub recorder: &'m mut Recorder<'a>,
+    /// While asynchronous work lands: where the warp started it.
+    pub started_at: Option<Site>,
+}
+
+/// The other blocks of the cluster, by rank.
+pub struct Peers<'m> {
+    pub lower: &'m mut [Block],
+    pub higher: &'m mut [Block],
 }
 
 pub fn fault<T>(reason: impl Into<String>) -> Result<T, Stop> {
@@ -38,6 +49,22 @@ pub fn unsupported<T>(reason: impl Into<String>) -> Result<T, Stop> {
 }
 
 impl Executor<'_, '_> {
+    /// Of this block or another of its cluster.
+    #[inline]
+    pub fn common_of(&mut self, block: u64) -> &mut Common {
+        let mut peers = self.peers.lower.iter_mut().chain(self.peers.higher.iter_mut());
+        peers.find(|peer| peer.number() == block).map_or(self.common, |peer| &mut peer.common)
+    }
+
+    /// Whether that is another block of the cluster, and has ended.
+    pub fn has_exited(&self, block: u64) -> bool {
+        self.peers
+            .lower
+            .iter()
+            .chain(self.peers.higher.iter())
+            .any(|peer| peer.number() == block && peer.live_warps() == 0)
+    }
+
     /// Runs up to the next instruction that other warps could notice, or once round a loop.
     pub fn turn(&mut self) -> Result<(), Stop> {
         while let Some(path) = self.warp.flow.running() {
@@ -62,13 +89,23 @@ impl Executor<'_, '_> {
     /// Whether the next instruction of `path` reaches beyond its own warp.
     #[inline]
     pub fn is_visible(&self, path: Path) -> bool {
-        let Some(instruction) = self.program.code[path.pc as usize].instruction else { return true };
+        let Located { instruction, shortcut, .. } = self.program.code[path.pc as usize];
+        let Some(instruction) = instruction else { return true };
+        if let Some(shortcut) = shortcut {
+            return shortcut == Shortcut::Unguarded && instruction.op == Op::Exit;
+        }
         let is_shared = match &instruction.op {
             Op::Load { access, .. } | Op::Store { access, .. } => !self.is_local(access, path.lanes),
             Op::Fence { invalidates_cache, .. } => *invalidates_cache,
-            Op::Atomic { .. } | Op::Mbarrier { .. } | Op::InvalidateCache | Op::Barrier { .. } | Op::Exit => {
-                true
-            }
+            Op::Atomic { .. }
+            | Op::Mbarrier { .. }
+            | Op::Async(_)
+            | Op::Pool(_)
+            | Op::ClusterBarrier { .. }
+            | Op::WarpgroupSync
+            | Op::InvalidateCache
+            | Op::Barrier { .. }
+            | Op::Exit => true,
             _ => false,
         };
         is_shared && self.guarded(instruction.guard.as_ref(), path.lanes) != (Lanes::NONE, Lanes::NONE)
@@ -82,7 +119,7 @@ impl Executor<'_, '_> {
 
     /// Executes the instruction of the running `path`. `assumed` stands in for an unknown guard.
     pub fn step(&mut self, path: Path, assumed: Option<bool>) -> Result<(), Stop> {
-        let Located { function, instruction, .. } = self.program.code[path.pc as usize];
+        let Located { function, instruction, entry, shortcut } = self.program.code[path.pc as usize];
         let Some(instruction) = instruction else { return unsupported("the code ends here") };
         if let Some(problem) = function.problems.first() {
             return unsupported(problem);
@@ -94,17 +131,27 @@ impl Executor<'_, '_> {
                 "PTX does not say where lanes reconverge; with a toolkit it is assembled first",
             );
         }
-        let (mut lanes, undecided) = self.guarded(instruction.guard.as_ref(), path.lanes);
+        if let Some(Shortcut::Jump(target)) = shortcut {
+            self.recorder.begin_step(self.warp, path.pc, Lanes::NONE);
+            self.warp.flow.jump(entry + target.0);
+            return Ok(());
+        }
+        let guard = instruction.guard.as_ref().filter(|_| shortcut.is_none());
+        let (mut lanes, undecided) = self.guarded(guard, path.lanes);
         match (&instruction.op, assumed) {
             _ if undecided.is_empty() => {}
             (Op::Compute(writes), _) => {
                 writes.iter().for_each(|&(reg, _)| self.warp.registers.write(reg, &Value::UNKNOWN, undecided))
+            }
+            (Op::Opaque { outputs, .. }, _) => {
+                outputs.iter().for_each(|&reg| self.warp.registers.write(reg, &Value::UNKNOWN, undecided))
             }
             (_, Some(true)) => lanes |= undecided,
             (_, Some(false)) => {}
             (_, None) => return Err(Stop::Undecided),
         }
         self.recorder.begin_step(self.warp, path.pc, lanes);
+        self.recorder.skipped[path.pc as usize] |= lanes != path.lanes;
         let next = match &instruction.op {
             _ if lanes.is_empty() => Next::Follows,
             // Most instructions are these, so they skip the longer way.
@@ -155,9 +202,11 @@ impl Executor<'_, '_> {
                 }
             }
             Op::Trap => return fault("the kernel traps"),
-            Op::Opaque { .. } | Op::ClusterBarrier { .. } => {
-                return unsupported("this instruction is not modelled");
+            Op::Opaque { outputs, .. } => {
+                outputs.iter().for_each(|&reg| self.write(Some(reg), &Value::UNKNOWN, lanes))
             }
+            Op::Async(started) => self.start(started, lanes)?,
+            Op::Pool(op) => self.pool(op, lanes)?,
             Op::Unknown { .. } => return unsupported("this instruction is not understood"),
             _ => return self.redirect(op, path, lanes),
         }

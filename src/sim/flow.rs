@@ -20,6 +20,7 @@ pub enum Wait {
         mask: Lanes,
         anywhere: bool,
     },
+    /// A named barrier, or from 16 on that of the cluster or of a warpgroup.
     Barrier(u8),
 }
 
@@ -44,7 +45,7 @@ pub struct Flow {
 }
 
 impl Path {
-    fn is_ready(&self) -> bool {
+    pub fn is_ready(&self) -> bool {
         matches!(self.wait, Wait::Ready | Wait::Yielded)
     }
 }

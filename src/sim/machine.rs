@@ -1,69 +1,38 @@
-//! The state of a launch, block barriers, and the order in which warps take turns.
+//! The state of a launch, and the order in which warps take turns and work completes.
 
-use super::execute::{Executor, Stop};
-use super::flow::{Flow, Wait};
+use super::asynchronous::{Completion, Delivery, Device};
+use super::block::{self, Block, Warp};
+use super::execute::{Executor, Peers, Stop};
+use super::flow::Path;
 use super::memory::Words;
 use super::program::Program;
-use super::record::{Recorder, Site, WarpId};
-use super::value::Registers;
-use super::{BlockOrder, Interleaving, Lanes};
-use crate::ir::{BarrierReduction, Reconvergence, WARP_SIZE};
+use super::record::{Recorder, Site};
+use super::{Hold, Interleaving};
 
-pub const BARRIERS: usize = 16;
-/// Blocks run at once as far as they would on a large card. Each has an L1 cache of its own.
-const MULTIPROCESSORS: u64 = 132;
-const THREADS_PER_MULTIPROCESSOR: u64 = 2048;
-const BLOCKS_PER_MULTIPROCESSOR: u64 = 32;
 const CYCLES_PER_ROUND: u64 = 100;
 const COARSE_TURNS: u32 = 251;
+/// Rounds that asynchronous work takes.
+const LATENCY: u64 = 3;
+/// A warp whose tests have failed this often in a row counts as waiting, and gets few turns.
+const MISSES_OF_A_WAIT: u8 = 3;
+const ROUNDS_BETWEEN_RETRIES: u64 = 64;
+/// After this many rounds in which nothing synchronises, the warps that still run count as waiting too.
+const QUIET_ROUNDS: u64 = 2_000;
 
 #[derive(Clone)]
 pub struct Machine {
     pub global: Words,
-    /// Those that have started and not finished.
+    /// The clusters that have started and not finished, each with its blocks by rank.
     pub blocks: Vec<Block>,
-    pub started_blocks: u64,
-    rounds: u64,
+    pub device: Device,
+    /// Until nothing else can move.
+    hold: Option<Hold>,
+    /// [`Device::syncs`] when it last changed, and the round of that.
+    last_sync: (u64, u64),
+    /// Whether every warp waits, and nothing is under way that could change that.
+    pub is_quiet: bool,
     clock: u64,
     random: u64,
-}
-
-#[derive(Clone)]
-pub struct Block {
-    pub common: Common,
-    pub warps: Vec<Warp>,
-}
-
-/// What the warps of a block share.
-#[derive(Clone, Default)]
-pub struct Common {
-    pub shared: Words,
-    pub cache: Words,
-    pub barriers: [Barrier; BARRIERS],
-    /// Whether a warp arrived or lanes exited during this turn.
-    pub unsettled: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Barrier {
-    pub arrived_warps: u32,
-    /// `None` is every warp that has not exited.
-    pub expected_warps: Option<u32>,
-    pub reduction: Option<BarrierReduction>,
-    pub voters: u32,
-    pub votes: u32,
-}
-
-#[derive(Clone)]
-pub struct Warp {
-    pub id: WarpId,
-    pub flow: Flow,
-    pub registers: Registers,
-    /// The lanes' words are interleaved.
-    pub local: Words,
-    /// By barrier: lanes that have arrived while their warp has not yet been counted.
-    pub arrivals: [Lanes; BARRIERS],
-    pub barrier_result: u32,
 }
 
 /// Why a run cannot go on, and where.
@@ -73,25 +42,29 @@ pub struct Halt {
 }
 
 impl Machine {
-    pub fn new(program: &Program, global: Words, seed: u64) -> Machine {
-        let mut machine =
-            Machine { global, blocks: Vec::new(), started_blocks: 0, rounds: 0, clock: 0, random: seed };
+    pub fn new(program: &Program, global: Words, seed: u64, hold: Option<Hold>) -> Machine {
+        let (blocks, device) = Default::default();
+        let mut machine = Machine {
+            global,
+            blocks,
+            device,
+            hold,
+            last_sync: (0, 0),
+            is_quiet: false,
+            clock: 0,
+            random: seed,
+        };
         machine.start_blocks(program);
         machine
     }
 
     fn start_blocks(&mut self, program: &Program) {
-        let threads = program.shape.block.count().next_multiple_of(WARP_SIZE as u64);
-        let room =
-            MULTIPROCESSORS * (THREADS_PER_MULTIPROCESSOR / threads).clamp(1, BLOCKS_PER_MULTIPROCESSOR);
-        let room = if program.block_order == BlockOrder::Together { room } else { 1 };
-        while (self.blocks.len() as u64) < room && self.started_blocks < program.shape.grid.count() {
-            let number = match program.block_order {
-                BlockOrder::Falling => program.shape.grid.count() - 1 - self.started_blocks,
-                BlockOrder::Together | BlockOrder::Rising => self.started_blocks,
-            };
-            self.blocks.push(Block::new(program, number));
-            self.started_blocks += 1;
+        let size = program.cluster.count();
+        while (self.blocks.is_empty() || self.blocks.len() as u64 + size <= program.resident_blocks)
+            && let Some(first) = program.next_cluster(&mut self.device.started_blocks)
+        {
+            let block = |rank| Block::new(program, program.block_at_rank(first, rank), rank);
+            self.blocks.extend((0..size as u32).map(block));
         }
     }
 
@@ -99,8 +72,20 @@ impl Machine {
         self.blocks.iter().flat_map(|block| &block.warps)
     }
 
-    pub fn is_stuck(&self) -> bool {
-        self.warps().all(|warp| warp.flow.running().is_none())
+    pub fn is_stuck(&self, program: &Program) -> bool {
+        self.warps().all(|warp| warp.flow.running().is_none()) && !self.has_more_to_come(program)
+    }
+
+    /// Whether it has mbarriers, and has just synchronised.
+    pub fn is_pipelining(&self) -> bool {
+        self.device.rounds < self.last_sync.1 + ROUNDS_BETWEEN_RETRIES
+            && self.blocks.iter().any(|block| !block.common.mbarriers.is_empty())
+    }
+
+    /// Whether something will happen even if no warp does anything new.
+    pub fn has_more_to_come(&self, program: &Program) -> bool {
+        matches!(self.hold, Some(Hold::Warp { .. }))
+            || self.device.in_flight.iter().any(|it| self.can_land(program, it))
     }
 
     /// Gives most warps a turn. Leaving some out keeps them from moving in step for ever.
@@ -111,90 +96,169 @@ impl Machine {
         interleaving: Interleaving,
     ) -> Result<(), Box<Halt>> {
         let turns = if interleaving == Interleaving::Coarse { COARSE_TURNS } else { 1 };
+        let retries = self.is_quiet || self.device.rounds.is_multiple_of(ROUNDS_BETWEEN_RETRIES);
         for block in 0..self.blocks.len() {
             for warp in 0..self.blocks[block].warps.len() {
                 self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-                if self.random >> 61 != 0 {
-                    let clock = Some(self.clock);
-                    self.blocks[block].run(warp, turns, |common, warp| {
-                        let mut executor =
-                            Executor { program, global: &mut self.global, common, warp, clock, recorder };
+                for turn in 0..if self.random >> 61 != 0 { turns } else { 0 } {
+                    if !self.may_run(block, warp, retries && turn == 0) {
+                        break;
+                    }
+                    self.turn(program, recorder, (block, warp), Some(self.clock), |executor| {
                         executor.turn().map_err(|stop| Box::new(Halt { stop, site: executor.running_site() }))
                     })?;
                 }
             }
         }
         // Time speeds up as a run goes on, so that long time-outs expire within the budget.
-        self.rounds += 1;
-        self.clock += CYCLES_PER_ROUND + self.rounds / 256;
-        self.blocks.retain(|block| block.live_warps() > 0);
+        self.device.rounds += 1;
+        self.clock += CYCLES_PER_ROUND + self.device.rounds / 256;
+        self.complete_work(program, recorder)?;
+        self.retire_clusters(program);
         self.start_blocks(program);
         Ok(())
     }
-}
 
-impl Block {
-    fn new(program: &Program, block: u64) -> Block {
-        let threads = program.shape.block.count() as usize;
-        let uses_tokens = program.kernel.reconvergence == Reconvergence::TokenStack;
-        let warp = |index: usize| Warp {
-            id: WarpId { block, warp: index as u32 },
-            flow: Flow::new(Lanes::matching(|lane| index * WARP_SIZE + lane < threads), uses_tokens),
-            registers: Registers::default(),
-            local: Words::default(),
-            arrivals: [Lanes::NONE; BARRIERS],
-            barrier_result: 0,
+    /// With `retries`, a warp runs even though nothing has changed since its tests failed.
+    #[inline]
+    fn may_run(&self, block: usize, warp: usize, retries: bool) -> bool {
+        let (common, warp) = (&self.blocks[block].common, &self.blocks[block].warps[warp]);
+        let is_held =
+            matches!(self.hold, Some(Hold::Warp { warp: id, after }) if id == warp.id && warp.syncs >= after);
+        let waits = || {
+            warp.misses >= MISSES_OF_A_WAIT
+                && warp.changes_seen == common.changes
+                && warp.flow.paths.iter().filter(|path| Path::is_ready(path)).count() == 1
         };
-        Block { common: Common::default(), warps: (0..threads.div_ceil(WARP_SIZE)).map(warp).collect() }
+        warp.flow.running().is_some() && !is_held && (retries || !waits())
     }
 
-    pub fn live_warps(&self) -> u32 {
-        self.warps.iter().filter(|warp| !warp.flow.live.is_empty()).count() as u32
-    }
-
-    /// Gives a warp up to `turns` turns.
-    pub fn run<E>(
+    /// Lets `act` work as one warp, and then opens the barriers that it has completed.
+    #[inline]
+    pub fn turn<'a, E>(
         &mut self,
-        warp: usize,
-        turns: u32,
-        mut turn: impl FnMut(&mut Common, &mut Warp) -> Result<(), E>,
+        program: &Program<'a>,
+        recorder: &mut Recorder<'a>,
+        (block, warp): (usize, usize),
+        clock: Option<u64>,
+        act: impl FnOnce(&mut Executor<'_, 'a>) -> Result<(), E>,
     ) -> Result<(), E> {
-        for _ in 0..turns {
-            if self.warps[warp].flow.running().is_none() {
-                break;
+        let rank = self.blocks[block].common.rank as usize;
+        let cluster = &mut self.blocks[block - rank..][..program.cluster.count() as usize];
+        let (lower, rest) = cluster.split_at_mut(rank);
+        let (own, higher) = rest.split_first_mut().expect("a block is part of its cluster");
+        act(&mut Executor {
+            program,
+            global: &mut self.global,
+            device: &mut self.device,
+            peers: Peers { lower, higher },
+            common: &mut own.common,
+            warp: &mut own.warps[warp],
+            clock,
+            recorder,
+            started_at: None,
+        })?;
+        if std::mem::take(&mut own.common.unsettled) {
+            own.settle_barriers(warp, recorder);
+            block::settle_cluster(cluster, recorder);
+        }
+        Ok(())
+    }
+
+    fn position_of(&self, block: u64) -> Option<usize> {
+        self.blocks.iter().position(|it| it.number() == block)
+    }
+
+    /// A tensor copy can land once its barrier lacks nothing but bytes.
+    fn can_land(&self, program: &Program, completion: &Completion) -> bool {
+        let state = || {
+            let block = &self.blocks[self.position_of(completion.barrier.block)?];
+            block.common.mbarrier(program.mbarrier_layout, completion.barrier.address)
+        };
+        !completion.is_tensor_copy() || state().is_some_and(|state| state.pending == 0 && state.bytes > 0)
+    }
+
+    fn is_late(&self, completion: &Completion) -> bool {
+        match self.hold {
+            _ if completion.is_tensor_copy() => true,
+            Some(Hold::Completions) => true,
+            Some(Hold::Completion(number)) => {
+                number == completion.number && matches!(completion.delivery, Delivery::Bytes { .. })
             }
-            turn(&mut self.common, &mut self.warps[warp])?;
-            if std::mem::take(&mut self.common.unsettled) {
-                (0..BARRIERS).for_each(|id| self.settle_barrier(warp, id));
+            _ => false,
+        }
+    }
+
+    /// Lands what is due. What is late or held moves only when nothing else can, one thing at a time.
+    fn complete_work<'a>(
+        &mut self,
+        program: &Program<'a>,
+        recorder: &mut Recorder<'a>,
+    ) -> Result<(), Box<Halt>> {
+        let rounds = self.device.rounds;
+        while let Some(due) =
+            self.device.in_flight.iter().position(|it| !self.is_late(it) && it.round + LATENCY <= rounds)
+        {
+            self.land(program, recorder, due)?;
+        }
+        if self.last_sync.0 != self.device.syncs {
+            self.last_sync = (self.device.syncs, rounds);
+        }
+        let runs = |(index, block): (usize, &Block)| {
+            (0..block.warps.len()).any(|warp| self.may_run(index, warp, false))
+        };
+        let all_wait = !self.blocks.iter().enumerate().any(runs);
+        self.is_quiet = false;
+        if !all_wait && rounds < self.last_sync.1 + QUIET_ROUNDS
+            || self.device.in_flight.iter().any(|it| !self.is_late(it))
+        {
+            return Ok(());
+        }
+        let ready = self.device.in_flight.iter().enumerate().filter(|(_, it)| self.can_land(program, it));
+        // Bytes that are known go first, so that the tensor copies of their phase get the rest.
+        match ready.min_by_key(|(_, it)| it.is_tensor_copy()) {
+            Some((position, Completion { barrier, delivery: Delivery::Tensor { .. }, .. })) => {
+                let (barrier, mut next) = (*barrier, Some(position));
+                while let Some(position) = next {
+                    self.land(program, recorder, position)?;
+                    next = self.device.in_flight.iter().position(|it| it.barrier == barrier);
+                }
+            }
+            Some((position, _)) => self.land(program, recorder, position)?,
+            None => {
+                self.is_quiet = self.hold.take_if(|it| matches!(it, Hold::Warp { .. })).is_none() && all_wait
             }
         }
         Ok(())
     }
 
-    /// Counts a warp in: before Volta for any one lane, and from then on once all have come.
-    fn settle_barrier(&mut self, warp: usize, id: usize) {
-        let Warp { flow, arrivals, .. } = &mut self.warps[warp];
-        if !arrivals[id].is_empty() && (flow.uses_tokens || (flow.live - arrivals[id]).is_empty()) {
-            arrivals[id] = Lanes::NONE;
-            self.common.barriers[id].arrived_warps += 1;
-        }
-        let Barrier { arrived_warps, expected_warps, reduction, voters, votes } = self.common.barriers[id];
-        if arrived_warps == 0 || arrived_warps < expected_warps.unwrap_or_else(|| self.live_warps()) {
+    fn land<'a>(
+        &mut self,
+        program: &Program<'a>,
+        recorder: &mut Recorder<'a>,
+        position: usize,
+    ) -> Result<(), Box<Halt>> {
+        let completion = self.device.in_flight.remove(position);
+        let sharers =
+            1 + self.device.in_flight.iter().filter(|it| it.barrier == completion.barrier).count() as u32;
+        let site = completion.site.clone();
+        let Some(block) = self.position_of(site.warp.block) else { return Ok(()) };
+        self.turn(program, recorder, (block, site.warp.warp as usize), None, |executor| {
+            executor.land(completion, sharers)
+        })
+        .map_err(|stop| Box::new(Halt { stop, site }))
+    }
+
+    fn retire_clusters(&mut self, program: &Program) {
+        let has_ended = |cluster: &[Block]| cluster.iter().all(|block| block.live_warps() == 0);
+        let size = program.cluster.count() as usize;
+        if !self.blocks.chunks(size).any(has_ended) {
             return;
         }
-        self.common.barriers[id] = Barrier::default();
-        let wait = Wait::Barrier(id as u8);
-        for warp in &mut self.warps {
-            if warp.arrivals[id].is_empty() && warp.flow.paths.iter().any(|path| path.wait == wait) {
-                warp.barrier_result = match reduction {
-                    Some(BarrierReduction::Count) => votes,
-                    Some(BarrierReduction::All) => u32::from(votes == voters),
-                    Some(BarrierReduction::Any) => u32::from(votes > 0),
-                    None => warp.barrier_result,
-                };
-                warp.flow.release(|path| path.wait == wait);
-                warp.flow.settle();
-            }
-        }
+        let ended: Vec<bool> = self.blocks.chunks(size).map(has_ended).collect();
+        let mut ended = ended.into_iter().flat_map(|ended| std::iter::repeat_n(ended, size));
+        self.blocks.retain(|_| ended.next() == Some(false));
+        let blocks = &self.blocks;
+        self.device.in_flight.retain(|it| blocks.iter().any(|block| block.number() == it.site.warp.block));
     }
 }

@@ -153,6 +153,17 @@ impl Words {
         }
     }
 
+    /// Makes the whole words among `bytes` from `start` unknown.
+    pub fn forget(&mut self, start: u64, bytes: u64) {
+        let (mut word, end) = (start / 4, (start + bytes) / 4);
+        while word < end {
+            let (number, index) = split(4 * word);
+            let count = (end - word).min((PAGE_WORDS - index) as u64);
+            self.page_mut(number).unknown |= u64::MAX >> (64 - count) << index;
+            word += count;
+        }
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
     }

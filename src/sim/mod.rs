@@ -4,18 +4,25 @@
 //! instruction, `proof` shows that a run will never end, and `witness` says why.
 
 mod access;
+mod asynchronous;
+mod block;
 mod control;
 mod eval;
 mod exchange;
 mod execute;
 mod flow;
 
+mod grid;
+mod log;
 mod machine;
+mod mbarrier;
 mod memory;
+mod pool;
 mod program;
 mod proof;
 mod reads;
 mod record;
+mod steering;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -23,17 +30,22 @@ mod witness;
 
 use std::fmt;
 
+use clap::ValueEnum;
+
 pub use crate::ir::Lanes;
 use crate::ir::{Function, InstrIndex, Module, Reconvergence};
 use crate::launch::{BufferIndex, Outcome, Setup, Shape};
 use execute::Stop;
 pub use flow::Wait;
+pub use log::{Act, Barrier, SyncEvent, SyncLog};
 use machine::Machine;
+pub use mbarrier::{Mbarrier, Refusal};
 use memory::Words;
 use program::Program;
 pub use reads::{Reads, Source};
 use record::Recorder;
 pub use record::{Location, Step, Touch, WarpId};
+pub use steering::{Hold, Shortcut, Slice};
 pub use witness::*;
 
 /// Which side of a divergent branch runs first.
@@ -104,6 +116,28 @@ pub struct Options {
     /// Whether to fill [`Run::reads`].
     pub logs_reads: bool,
     pub block_order: BlockOrder,
+    /// Whether to fill [`Run::sync`].
+    pub logs_sync: bool,
+    pub hold: Option<Hold>,
+    /// Makes each first test of an mbarrier fail, as it may when the test comes early or times out.
+    pub fails_first_tests: bool,
+    /// No further cluster starts once this many blocks have.
+    pub most_blocks: Option<u64>,
+}
+
+impl Options {
+    /// The options of `warplock run` that choose this schedule, one word each.
+    pub fn schedule(&self) -> Vec<String> {
+        let word = |value: Option<clap::builder::PossibleValue>| value.map(|it| it.get_name().to_owned());
+        let interleaving = Some(self.interleaving).filter(|it| *it != Interleaving::default());
+        let options = [
+            ("--branch-order", word(self.branch_order.and_then(|it| it.to_possible_value()))),
+            ("--interleaving", word(interleaving.and_then(|it| it.to_possible_value()))),
+            ("--seed", (self.seed != 0).then(|| self.seed.to_string())),
+            ("--hold", self.hold.map(|hold| hold.to_string())),
+        ];
+        options.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])).flatten().collect()
+    }
 }
 
 impl Default for Options {
@@ -117,6 +151,10 @@ impl Default for Options {
             first_proof: FIRST_PROOF,
             logs_reads: false,
             block_order: BlockOrder::Together,
+            logs_sync: false,
+            hold: None,
+            fails_first_tests: false,
+            most_blocks: None,
         }
     }
 }
@@ -138,9 +176,12 @@ pub struct Run<'a> {
     pub branch_order: BranchOrder,
     pub steps: Vec<Step<'a>>,
     pub reads: Reads,
+    pub sync: SyncLog,
     program: Program<'a>,
-    global: Words,
+    /// None once a tensor copy has written to it.
+    global: Option<Words>,
     reached: Vec<bool>,
+    skipped: Vec<bool>,
 }
 
 impl Run<'_> {
@@ -156,7 +197,7 @@ impl Run<'_> {
     /// What a buffer held at the end, unless part of it depends on values that are not modelled.
     pub fn buffer(&self, buffer: BufferIndex) -> Option<Vec<u8>> {
         let region = &self.program.regions[buffer.0];
-        self.global.bytes(region.start, region.size)
+        self.global.as_ref()?.bytes(region.start, region.size)
     }
 
     /// Whether [`Run::steps`] stops short of the end.
@@ -169,14 +210,37 @@ impl Run<'_> {
         location.describe(&self.program)
     }
 
-    /// For each instruction of the module, in an order of the simulator's own, whether it ran.
+    /// For each instruction that the kernel can reach, in an order of the simulator's own, whether it ran.
     pub fn coverage(&self) -> &[bool] {
         &self.reached
     }
 
+    /// The kernel and the functions that it can call.
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.program.code.iter().filter(|it| it.instruction.is_none()).map(|it| it.function)
+    }
+
+    /// Where an instruction is in [`Run::coverage`], and what [`SyncEvent::instruction`] gives for it.
+    pub fn position(&self, function: &str, instruction: InstrIndex) -> Option<u32> {
+        self.program.entry(function).map(|entry| entry + instruction.0)
+    }
+
+    /// Whether any lane came to an instruction with a false guard.
+    pub fn skipped(&self, function: &str, instruction: InstrIndex) -> bool {
+        self.position(function, instruction).is_some_and(|position| self.skipped[position as usize])
+    }
+
+    pub fn first_of_cluster(&self, block: u64) -> u64 {
+        self.program.block_at_rank(block, 0)
+    }
+
+    pub fn place(&self, event: &SyncEvent) -> Place {
+        Place::new(&self.program, &event.site)
+    }
+
     /// Whether any lane executed an instruction of the named function.
     pub fn reached(&self, function: &str, instruction: InstrIndex) -> bool {
-        self.program.entry(function).is_some_and(|entry| self.reached[(entry + instruction.0) as usize])
+        self.position(function, instruction).is_some_and(|position| self.reached[position as usize])
     }
 }
 
@@ -200,6 +264,7 @@ impl fmt::Display for Run<'_> {
 }
 
 const FIRST_PROOF: u64 = 2_000;
+const BUSY_PROOF: u64 = 200_000;
 
 /// Runs `kernel`, which is one of the functions of `module`.
 pub fn run<'a>(
@@ -209,12 +274,22 @@ pub fn run<'a>(
     setup: &Setup,
     options: Options,
 ) -> Run<'a> {
-    let branch_order = options.branch_order.unwrap_or_else(|| BranchOrder::native(module, kernel));
-    let (mut program, global) = Program::load(module, kernel, shape, setup, branch_order);
-    (program.block_order, program.read_log) =
-        (options.block_order, options.logs_reads.then(Default::default));
+    run_slice(module, kernel, None, shape, setup, options)
+}
+
+/// The same for a slice of the kernel.
+pub fn run_slice<'a>(
+    module: &'a Module,
+    kernel: &'a Function,
+    slice: Option<&Slice>,
+    shape: Shape,
+    setup: &Setup,
+    options: Options,
+) -> Run<'a> {
+    let (mut program, global) = Program::load(module, kernel, shape, setup, slice, options);
     let mut recorder = Recorder::new(&program, options.traced_steps);
-    let mut machine = Machine::new(&program, global, options.seed);
+    recorder.sync = options.logs_sync.then(SyncLog::default);
+    let mut machine = Machine::new(&program, global, options.seed, options.hold);
     let ending = drive(&program, &mut machine, &mut recorder, options).unwrap_or_else(|halt| {
         let incident = Incident::new(&program, &halt);
         if let Stop::Fault { .. } = halt.stop {
@@ -223,10 +298,15 @@ pub fn run<'a>(
             Ending::Unsupported(incident)
         }
     });
-    let Recorder { instructions, steps, reached, .. } = recorder;
+    let Recorder { instructions, steps, reached, skipped, sync, .. } = recorder;
     let log = program.read_log.take().unwrap_or_default().into_inner();
     let reads = log.resolve(module, |address| program.source_of(address));
-    Run { ending, instructions, branch_order, steps, reads, program, global: machine.global, reached }
+    let (branch_order, mut sync) = (program.branch_order, sync.unwrap_or_default());
+    if program.mbarrier_layout == mbarrier::Layout::Ampere {
+        sync.recognise_plain_accesses();
+    }
+    let global = (!machine.device.has_unknown_writes).then_some(machine.global);
+    Run { ending, instructions, branch_order, steps, reads, sync, program, global, reached, skipped }
 }
 
 fn drive<'a>(
@@ -235,13 +315,31 @@ fn drive<'a>(
     recorder: &mut Recorder<'a>,
     options: Options,
 ) -> Result<Ending, Box<machine::Halt>> {
-    let mut next_proof = options.first_proof;
+    let (mut next_proof, mut syncs_at_proof) = (options.first_proof, None);
+    if program.shape.is_cooperative && program.shape.grid.count() > program.resident_blocks {
+        let reason = format!(
+            "a cooperative grid must fit on the card, which holds {} of these blocks",
+            program.resident_blocks
+        );
+        let warp = &machine.blocks[0].warps[0];
+        let (stop, site) =
+            (Stop::Fault { reason, address: None }, record::Site::new(warp, 0, warp.flow.live));
+        return Err(Box::new(machine::Halt { stop, site }));
+    }
     while !machine.blocks.is_empty() {
-        if machine.is_stuck() {
+        if machine.is_stuck(program) {
             return Ok(Ending::Hang(Witness::new(program, machine, recorder, None)));
         }
-        if recorder.instructions >= next_proof.min(options.budget) {
-            if let Some(cycle) = proof::find_cycle(program, machine, recorder.instructions / 16 + FIRST_PROOF)
+        let has_gone_quiet = machine.is_quiet && syncs_at_proof != Some(machine.device.syncs);
+        if has_gone_quiet || recorder.instructions >= next_proof.min(options.budget) {
+            // While warps keep synchronising, a proof is worth its cost only in a long run.
+            let is_busy = !has_gone_quiet
+                && machine.is_pipelining()
+                && recorder.instructions < BUSY_PROOF.min(options.budget);
+            let effort = recorder.instructions / 16 + FIRST_PROOF;
+            let cycle = (!is_busy).then(|| proof::find_cycle(program, machine, effort)).flatten();
+            if let Some(cycle) =
+                cycle.filter(|cycle| !cycle.lies_ahead || recorder.instructions >= options.budget)
             {
                 return Ok(Ending::Hang(Witness::new(program, machine, recorder, Some(&cycle))));
             }
@@ -249,6 +347,7 @@ fn drive<'a>(
                 return Ok(Ending::OutOfBudget);
             }
             next_proof = 2 * recorder.instructions;
+            syncs_at_proof = has_gone_quiet.then_some(machine.device.syncs);
         }
         machine.round(program, recorder, options.interleaving)?;
     }

@@ -4,11 +4,15 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::grid::{self, REGISTER_GRAIN};
+use super::mbarrier::Layout;
 use super::memory::Words;
 use super::reads::{ReadLog, Source};
-use super::{BlockOrder, BranchOrder};
-use crate::ir::{Bank, Data, Function, Instruction, Module, Op, Reconvergence};
-use crate::launch::{BufferIndex, Setup, Shape, variable_name};
+use super::{BlockOrder, BranchOrder, Options, Shortcut, Slice};
+use crate::ir::{
+    Bank, Callee, Data, Function, FunctionKind, Instruction, MbarrierOp, Module, Op, PoolOp, Reconvergence,
+};
+use crate::launch::{BufferIndex, Dim3, Setup, Shape, local_name, variable_name};
 
 /// A position in the code of all functions, laid end to end.
 pub type Pc = u32;
@@ -20,9 +24,11 @@ const UNDESCRIBED: std::ops::Range<u64> = 0x1000_0000..0x6000_0000;
 const SLOT_BYTES: u64 = 1 << 20;
 /// The first slots go to the pointers in a constant bank, the others to symbols.
 const POINTER_SLOTS: u64 = 512;
+/// Where the blocks of a cooperative launch count their arrivals.
+const GRID_WORKSPACE: std::ops::Range<u64> = 0x6000_0000..0x6000_0100;
 const FIRST_REGION: u64 = 0x7000_0000;
 /// The most that any card offers a block.
-const MAX_SHARED_BYTES: u64 = 228 << 10;
+pub const MAX_SHARED_BYTES: u64 = 228 << 10;
 /// From Ampere on, the driver may keep the start of shared memory for itself.
 const RESERVED_SHARED_BYTES: u64 = 1 << 10;
 
@@ -41,11 +47,24 @@ pub struct Located<'a> {
     pub entry: Pc,
     /// `None` just past the function's end.
     pub instruction: Option<&'a Instruction>,
+    pub shortcut: Option<Shortcut>,
 }
 
 pub struct Program<'a> {
     pub kernel: &'a Function,
     pub shape: Shape,
+    /// One block, if the launch has no clusters.
+    pub cluster: Dim3,
+    pub resident_blocks: u64,
+    pub most_blocks: u64,
+    pub mbarrier_layout: Layout,
+    /// What each thread starts with, in a kernel that changes the number.
+    pub pooled_registers: Option<u32>,
+    pub grid_workspace: u64,
+    pub is_sliced: bool,
+    /// Whether asynchronous copies carry their data.
+    pub moves_data: bool,
+    pub fails_first_tests: bool,
     pub branch_order: BranchOrder,
     pub block_order: BlockOrder,
     pub read_log: Option<RefCell<ReadLog>>,
@@ -69,36 +88,70 @@ impl<'a> Program<'a> {
         kernel: &'a Function,
         shape: Shape,
         setup: &Setup,
-        branch_order: BranchOrder,
+        slice: Option<&Slice>,
+        options: Options,
     ) -> (Program<'a>, Words) {
         // Old code has no high word for the windows, and new code no low word.
         let window =
             if kernel.reconvergence == Reconvergence::TokenStack { WINDOW_BYTES } else { 0x3f00 << 32 };
         let static_shared = kernel.attributes.static_shared_bytes.map(u64::from);
+        let shared_bytes =
+            static_shared.map(|bytes| bytes + u64::from(shape.shared_bytes) + RESERVED_SHARED_BYTES);
+        let functions = reachable(module, kernel);
+        let has =
+            |test: fn(&Op) -> bool| functions.iter().flat_map(|it| &it.instructions).any(|it| test(&it.op));
+        // Ampere sets an mbarrier up, and tests it, with plain stores and loads.
+        let is_ampere = module.target.map_or_else(
+            || {
+                !has(|op| {
+                    matches!(op, Op::Mbarrier { op: MbarrierOp::Init { .. } | MbarrierOp::Test { .. }, .. })
+                })
+            },
+            |target| target.real.number < 90,
+        );
+        let pools_registers = !is_ampere && has(|op| matches!(op, Op::Pool(PoolOp::TakeRegisters { .. })));
+        let registers = kernel.attributes.registers.filter(|&count| pools_registers && count < 256);
         let mut program = Program {
             kernel,
             shape,
-            branch_order,
-            block_order: BlockOrder::Together,
-            read_log: None,
+            cluster: shape
+                .cluster_of(&kernel.attributes)
+                .filter(|_| shape.validate_clusters(&kernel.attributes).is_ok())
+                .unwrap_or_default(),
+            resident_blocks: match options.block_order {
+                BlockOrder::Together => grid::resident_blocks(kernel, shape, shared_bytes),
+                BlockOrder::Rising | BlockOrder::Falling => 1,
+            },
+            most_blocks: options.most_blocks.unwrap_or(u64::MAX),
+            mbarrier_layout: if is_ampere { Layout::Ampere } else { Layout::Hopper },
+            pooled_registers: registers.map(|count| count.next_multiple_of(REGISTER_GRAIN)),
+            grid_workspace: if shape.is_cooperative { GRID_WORKSPACE.start } else { 0 },
+            is_sliced: slice.is_some(),
+            moves_data: slice.is_none_or(|slice| slice.reads_copies),
+            fails_first_tests: options.fails_first_tests,
+            branch_order: options.branch_order.unwrap_or_else(|| BranchOrder::native(module, kernel)),
+            block_order: options.block_order,
+            read_log: options.logs_reads.then(Default::default),
             code: Vec::new(),
             regions: Vec::new(),
-            shared_bytes: static_shared.map_or(MAX_SHARED_BYTES, |bytes| {
-                bytes + u64::from(shape.shared_bytes) + RESERVED_SHARED_BYTES
-            }),
+            shared_bytes: shared_bytes.unwrap_or(MAX_SHARED_BYTES),
             shared_window: window,
             local_window: 2 * window,
             entries: BTreeMap::new(),
             banks: BTreeMap::new(),
             symbols: RefCell::default(),
         };
-        for function in
-            [kernel].into_iter().chain(module.functions.iter().filter(|other| !std::ptr::eq(*other, kernel)))
-        {
+        for function in functions {
             let entry = program.code.len() as Pc;
             program.entries.entry(&function.name).or_insert(entry);
-            let instructions = function.instructions.iter().map(Some).chain([None]);
-            program.code.extend(instructions.map(|instruction| Located { function, entry, instruction }));
+            let shortcuts = slice.and_then(|slice| slice.shortcuts.get(&function.name));
+            let instructions = function.instructions.iter().map(Some).chain([None]).enumerate();
+            program.code.extend(instructions.map(|(index, instruction)| Located {
+                function,
+                entry,
+                instruction,
+                shortcut: shortcuts.and_then(|all| *all.get(index)?),
+            }));
         }
         program.allocate(module, setup);
         let global = program.initialise(module, setup);
@@ -236,6 +289,9 @@ impl<'a> Program<'a> {
     /// Whether the bytes are allocated. A card allows the rest of a word, as narrow atomics need.
     pub fn is_allocated(&self, address: u64, bytes: u64) -> bool {
         match self.region_before(address) {
+            // A slice runs on made-up pointers.
+            _ if self.is_sliced => true,
+            _ if GRID_WORKSPACE.contains(&address) => self.shape.is_cooperative,
             Some(region) => {
                 (address - region.start).saturating_add(bytes).div_ceil(4) <= region.size.div_ceil(4)
             }
@@ -245,6 +301,14 @@ impl<'a> Program<'a> {
                     && (!is_described || self.symbol_at(address - address % SLOT_BYTES).is_some())
             }
         }
+    }
+
+    /// The variable that holds a byte of shared memory, and the offset in it.
+    pub fn shared_variable(&self, address: u64) -> Option<(String, u32)> {
+        self.kernel
+            .attributes
+            .shared_variable(address.try_into().ok()?)
+            .map(|(it, offset)| (local_name(&it.symbol), offset))
     }
 
     /// A global address in the user's terms.
@@ -259,9 +323,30 @@ impl<'a> Program<'a> {
                 Some(name) => format!("byte {offset} of {name}"),
                 None => format!("byte {offset} of variable {}", (address - UNDESCRIBED.start) / SLOT_BYTES),
             },
+            None if GRID_WORKSPACE.contains(&address) => "the counter of grid.sync()".to_owned(),
             None => format!("address {address:#x}"),
         }
     }
+}
+
+/// The kernel, then the functions that it may call.
+fn reachable<'a>(module: &'a Module, kernel: &'a Function) -> Vec<&'a Function> {
+    let others =
+        || module.functions.iter().filter(|it| !std::ptr::eq(*it, kernel) && it.kind == FunctionKind::Device);
+    let (mut functions, mut next) = (vec![kernel], 0);
+    while let Some(&caller) = functions.get(next) {
+        for instruction in &caller.instructions {
+            match &instruction.op {
+                Op::Call(Callee::Named(name)) if !functions.iter().any(|it| it.name == *name) => {
+                    functions.extend(module.functions.iter().find(|it| it.name == *name));
+                }
+                Op::Call(Callee::Indirect { .. }) => return [kernel].into_iter().chain(others()).collect(),
+                _ => {}
+            }
+        }
+        next += 1;
+    }
+    functions
 }
 
 fn overwrite(bytes: &mut Vec<u8>, offset: usize, content: &[u8]) {

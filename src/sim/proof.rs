@@ -6,9 +6,10 @@
 
 use rustc_hash::FxHashMap;
 
+use super::block::{Block, Warp};
 use super::execute::{Executor, Stop};
 use super::flow::{Flow, Path};
-use super::machine::{Block, Machine, Warp};
+use super::machine::Machine;
 use super::program::Program;
 use super::record::{Cycle, Recorder};
 use crate::ir::{MbarrierOp, Op};
@@ -22,6 +23,9 @@ const LONG_TURNS: u32 = 13;
 
 /// The cycle that `machine` is caught in, if one shows within about `effort` instructions a pass.
 pub fn find_cycle(program: &Program, machine: &Machine, effort: u64) -> Option<Cycle> {
+    if machine.has_more_to_come(program) {
+        return None;
+    }
     let cycle = Search::new(program, machine, effort, 1).prove()?;
     // Warps that undo each other's writes may be stuck only for as long as they move in step.
     if cycle.changes_memory && machine.warps().filter(|warp| !warp.flow.live.is_empty()).count() > 1 {
@@ -52,7 +56,7 @@ impl<'m, 'a> Search<'m, 'a> {
 
     fn prove(mut self) -> Option<Cycle> {
         // The first search is patient, since a pass that changes little may be several loops long.
-        let mut least_rounds = u64::MAX;
+        let (mut least_rounds, first_syncs) = (u64::MAX, self.machine.device.syncs);
         for _ in 0..MAX_WIDENINGS {
             // A back-off is entered at no fixed point, so a pass is measured from its end.
             (0..MAX_PRIVATE_TURNS).try_for_each(|_| self.round(Moving::UpToAccess))?;
@@ -60,9 +64,11 @@ impl<'m, 'a> Search<'m, 'a> {
             let (departures, rounds, mut end) = self.closest_return(&start, least_rounds)?;
             if departures == 0 {
                 self.recorder.cycle = Some(Cycle::default());
+                let syncs = start.device.syncs;
                 self.machine = start;
                 (0..rounds).try_for_each(|_| self.round(Moving::All))?;
-                return self.recorder.cycle;
+                let lies_ahead = syncs != first_syncs && syncs == self.machine.device.syncs;
+                return self.recorder.cycle.map(|cycle| Cycle { lies_ahead, ..cycle });
             }
             end.widen(&start);
             (self.machine, least_rounds) = (end, rounds);
@@ -97,13 +103,12 @@ impl<'m, 'a> Search<'m, 'a> {
 
     /// Gives every warp its turns. `None` if lanes exit, or what happens next is not certain.
     fn round(&mut self, moving: Moving) -> Option<()> {
-        let Search { program, machine: Machine { global, blocks, .. }, recorder, .. } = self;
+        let Search { program, machine, recorder, .. } = self;
         recorder.instructions += 1;
-        for block in blocks {
-            for index in 0..block.warps.len() {
-                let turn = |common: &mut _, warp: &mut Warp| {
-                    let live = warp.flow.live;
-                    let mut executor = Executor { program, global, common, warp, clock: None, recorder };
+        for block in 0..machine.blocks.len() {
+            for warp in 0..machine.blocks[block].warps.len() {
+                let turn = |executor: &mut Executor| {
+                    let live = executor.warp.flow.live;
                     if moving == Moving::UpToAccess && executor.is_at_access() {
                         return Ok(());
                     }
@@ -111,12 +116,16 @@ impl<'m, 'a> Search<'m, 'a> {
                         Err(Stop::Undecided) => executor.pass_fork()?,
                         other => other?,
                     }
-                    if warp.flow.live == live { Ok(()) } else { Err(Stop::Undecided) }
+                    if executor.warp.flow.live == live { Ok(()) } else { Err(Stop::Undecided) }
                 };
-                block.run(index, self.turns, turn).ok()?;
+                for _ in 0..self.turns {
+                    if machine.blocks[block].warps[warp].flow.running().is_some() {
+                        machine.turn(program, recorder, (block, warp), None, turn).ok()?;
+                    }
+                }
             }
         }
-        Some(())
+        (!machine.has_more_to_come(program)).then_some(())
     }
 }
 
@@ -199,6 +208,7 @@ impl Warp {
         self.flow == other.flow
             && self.arrivals == other.arrivals
             && self.barrier_result == other.barrier_result
+            && self.held_registers == other.held_registers
     }
 
     /// How many words that `earlier` knew are no longer so; `None` if the lanes are elsewhere.
@@ -215,7 +225,8 @@ impl Warp {
 
 impl Machine {
     fn is_placed_like(&self, other: &Machine) -> bool {
-        self.warps().zip(other.warps()).all(|(now, then)| now.is_placed_like(then))
+        self.device.in_flight.len() == other.device.in_flight.len()
+            && self.warps().zip(other.warps()).all(|(now, then)| now.is_placed_like(then))
             && self
                 .blocks
                 .iter()

@@ -4,8 +4,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Lanes;
+use super::block::Warp;
 use super::flow::{Path, Wait};
-use super::machine::Warp;
+use super::log::{Act, Barrier, SyncEvent, SyncLog};
+use super::mbarrier::{Mbarrier, Refusal};
 use super::program::{Pc, Program};
 use crate::ir::{ConvergenceBarrier, Function, InstrIndex, Instruction, Space};
 
@@ -25,7 +27,7 @@ pub struct Location {
 }
 
 /// Lanes at an instruction.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Site {
     pub warp: WarpId,
     pub lanes: Lanes,
@@ -101,12 +103,17 @@ pub struct Cycle {
     pub executed: FxHashMap<(WarpId, Pc), Lanes>,
     pub polls: FxHashMap<(WarpId, Location), Poll>,
     pub changes_memory: bool,
+    /// The run has yet to synchronise before it comes to this cycle.
+    pub lies_ahead: bool,
 }
 
 #[derive(Default)]
 pub struct Recorder<'a> {
     pub instructions: u64,
     pub reached: Vec<bool>,
+    /// Whether the guard of each instruction has failed in some lane.
+    pub skipped: Vec<bool>,
+    pub sync: Option<SyncLog>,
     pub steps: Vec<Step<'a>>,
     /// The last event at each instruction of a warp, with when it was.
     pub events: FxHashMap<(WarpId, Pc), (u64, Site, Event)>,
@@ -132,7 +139,10 @@ impl Location {
 
     pub(super) fn describe(self, program: &Program) -> String {
         match self.space {
-            Space::Shared => format!("byte {} of shared memory", self.address),
+            Space::Shared => match program.shared_variable(self.address) {
+                Some((name, offset)) => format!("byte {offset} of {name}"),
+                None => format!("byte {} of shared memory", self.address),
+            },
             Space::Local => format!("byte {} of local memory", self.address),
             _ => program.describe(self.address),
         }
@@ -147,7 +157,25 @@ impl Site {
 
 impl<'a> Recorder<'a> {
     pub fn new(program: &Program, traced_steps: usize) -> Recorder<'a> {
-        Recorder { reached: vec![false; program.code.len()], traced_steps, ..Recorder::default() }
+        let reached = vec![false; program.code.len()];
+        Recorder { skipped: reached.clone(), reached, traced_steps, ..Recorder::default() }
+    }
+
+    pub fn log(
+        &mut self,
+        site: Site,
+        ordinal: u32,
+        barrier: Option<Barrier>,
+        act: Act,
+        state: Option<Mbarrier>,
+    ) {
+        if let Some(log) = &mut self.sync {
+            log.add(SyncEvent { site, act, barrier, phase: 0, state, ordinal, time: self.instructions });
+        }
+    }
+
+    pub fn refuse(&mut self, refusal: Refusal) {
+        self.sync.iter_mut().for_each(|log| log.refusal = Some(refusal));
     }
 
     /// Whether each lane's accesses are wanted.

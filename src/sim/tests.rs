@@ -19,7 +19,7 @@ fn assemble(arch: u16, code: &str) -> Module {
 
 /// Runs the module's kernel on one zeroed buffer.
 fn launch(module: &Module, blocks: u32, threads: u32, options: Options) -> Run<'_> {
-    let shape = Shape { grid: Dim3::linear(blocks), block: Dim3::linear(threads), shared_bytes: 0 };
+    let shape = Shape { grid: Dim3::linear(blocks), block: Dim3::linear(threads), ..Shape::default() };
     let launch = Launch { shape, arguments: vec!["zeros:1KiB".parse().unwrap()], presets: Vec::new() };
     let setup = launch.set_up(None, &module.variables, &|_| unreachable!()).unwrap();
     run(module, &module.functions[0], shape, &setup, options)

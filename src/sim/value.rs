@@ -3,11 +3,15 @@
 use super::Lanes;
 use crate::ir::{Prim, Reg, Sign, WARP_SIZE};
 
+const LOW_HALF: u32 = 0xffff;
+
 #[derive(Clone, Copy)]
 pub struct Value {
     pub words: [u32; WARP_SIZE],
     /// The lanes whose word could be anything.
     pub unknown: Lanes,
+    /// Those of them whose low half is known all the same. Compilers keep a `bool` there, under stale data.
+    pub low_known: Lanes,
 }
 
 impl Value {
@@ -15,12 +19,12 @@ impl Value {
     pub const UNKNOWN: Value = Value { unknown: Lanes::ALL, ..Value::ZERO };
 
     pub const fn splat(word: u32) -> Value {
-        Value { words: [word; WARP_SIZE], unknown: Lanes::NONE }
+        Value { words: [word; WARP_SIZE], unknown: Lanes::NONE, low_known: Lanes::NONE }
     }
 
     #[inline]
     pub fn from_fn(word: impl FnMut(usize) -> u32) -> Value {
-        Value { words: std::array::from_fn(word), unknown: Lanes::NONE }
+        Value { words: std::array::from_fn(word), unknown: Lanes::NONE, low_known: Lanes::NONE }
     }
 
     pub fn get(&self, lane: usize) -> Option<u32> {
@@ -29,6 +33,7 @@ impl Value {
 
     pub fn set(&mut self, lane: usize, word: Option<u32>) {
         self.words[lane] = word.unwrap_or(0);
+        self.low_known -= Lanes::only(lane);
         self.unknown = (self.unknown - Lanes::only(lane)) | Lanes(u32::from(word.is_none()) << lane);
     }
 
@@ -48,6 +53,7 @@ impl Value {
             }
         }
         self.unknown = (self.unknown - lanes) | (other.unknown & lanes);
+        self.low_known = (self.low_known - lanes) | (other.low_known & lanes);
     }
 
     /// Applies `prim` to this and `other` in all lanes.
@@ -58,8 +64,9 @@ impl Value {
         if prim == Prim::And && !lost.is_empty() {
             lost -=
                 Lanes::matching(|lane| self.get(lane) == Some(0) || other(lane) == 0 && !unknown.has(lane));
+            lost -= (self.low_known - unknown) & Lanes::matching(|lane| other(lane) <= LOW_HALF);
         }
-        self.unknown = lost;
+        (self.unknown, self.low_known) = (lost, Lanes::NONE);
         // Each arm names its primitive again, so that the compiler can vectorise it.
         macro_rules! each {
             ($prim:expr) => {
@@ -86,9 +93,28 @@ impl Value {
         }
     }
 
+    /// The bytes of `high:low` that `selector` picks, known wherever those bytes are.
+    pub fn permuted(low: &Value, high: &Value, selector: u32) -> Value {
+        let unknown_in = |nibbles: std::ops::Range<u32>| -> Lanes {
+            let byte = |byte: u32| {
+                let source = if byte < 4 { low } else { high };
+                if byte % 4 < 2 { source.unknown - source.low_known } else { source.unknown }
+            };
+            nibbles.map(|nibble| byte(selector >> (4 * nibble) & 7)).collect()
+        };
+        let words =
+            std::array::from_fn(|lane| Prim::Permute.eval(&[low.words[lane], high.words[lane], selector]));
+        Value { words, unknown: unknown_in(0..4), low_known: unknown_in(2..4) - unknown_in(0..2) }
+    }
+
     /// The lanes in which `earlier` knew a word that this does not hold.
     fn departures(&self, earlier: &Value) -> Lanes {
-        (Lanes::matching(|lane| self.words[lane] != earlier.words[lane]) | self.unknown) - earlier.unknown
+        let differ = |mask: u32| Lanes::matching(|lane| (self.words[lane] ^ earlier.words[lane]) & mask != 0);
+        let halves = match earlier.low_known {
+            Lanes::NONE => Lanes::NONE,
+            known => (differ(LOW_HALF) | (self.unknown - self.low_known)) & known,
+        };
+        ((differ(u32::MAX) | self.unknown) - earlier.unknown) | halves
     }
 }
 
@@ -123,7 +149,10 @@ impl Registers {
         match reg {
             _ if lanes.is_empty() => {}
             Reg::Uniform(_) | Reg::UniformPredicate(_) => {
-                file[index] = value.get(lanes.first()).map_or(Value::UNKNOWN, Value::splat);
+                let (lane, all_if) = (lanes.first(), |holds| if holds { Lanes::ALL } else { Lanes::NONE });
+                let (unknown, low_known) =
+                    (all_if(value.unknown.has(lane)), all_if(value.low_known.has(lane)));
+                file[index] = Value { unknown, low_known, ..Value::splat(value.words[lane]) };
             }
             _ => file[index].merge(value, lanes),
         }
@@ -146,7 +175,9 @@ impl Registers {
             now.resize(now.len().max(then.len()), Value::ZERO);
             for (index, value) in now.iter_mut().enumerate() {
                 let then = then.get(index).unwrap_or(&Value::ZERO);
-                value.unknown |= value.departures(then) | then.unknown;
+                let departures = value.departures(then);
+                value.unknown |= departures | then.unknown;
+                value.low_known = (value.low_known & then.low_known) - departures;
             }
         }
     }

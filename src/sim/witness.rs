@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::block::{self, Block, CLUSTER_BARRIER, Warp};
 use super::execute::Stop;
 use super::flow::{Path, Wait};
-use super::machine::{Block, Halt, Machine, Warp};
+use super::machine::{Halt, Machine};
+use super::mbarrier::Mbarrier;
 use super::program::Program;
 use super::record::{Cycle, Event, Location, Poll, Recorder, Site};
 use super::{Lanes, Source, WarpId};
@@ -40,6 +42,8 @@ pub struct Place {
     pub function: Arc<str>,
     pub address: u32,
     pub text: Arc<str>,
+    /// The line of the parsed text, from 1.
+    pub text_line: u32,
     /// Innermost first, through inlining and through calls.
     pub source: Vec<SourceLine>,
 }
@@ -90,6 +94,8 @@ pub struct Word {
     pub writer: Option<Place>,
     /// Whether that write took a lock.
     pub is_held: bool,
+    /// What it holds, if it is the first word of an mbarrier.
+    pub mbarrier: Option<Mbarrier>,
 }
 
 /// A fault, or something that is not modelled.
@@ -116,7 +122,7 @@ impl Incident {
 }
 
 impl Place {
-    fn new(program: &Program, site: &Site) -> Place {
+    pub(super) fn new(program: &Program, site: &Site) -> Place {
         let located = program.code[site.pc as usize];
         let instruction = located.instruction.or(located.function.instructions.last());
         let callers = site.calls.iter().map(|&pc| program.code[pc as usize].instruction);
@@ -128,6 +134,7 @@ impl Place {
             function: located.function.name.clone(),
             address: instruction.map_or(0, |instruction| instruction.address),
             text: instruction.map_or_else(|| "".into(), |instruction| instruction.text.clone()),
+            text_line: instruction.map_or(0, |instruction| instruction.text_line),
             source: chains.flatten().cloned().collect(),
         }
     }
@@ -153,15 +160,18 @@ impl Witness {
             spinners.entry(warp).or_default().polls.insert(location, poll);
         }
         let nobody = Spinners::default();
-        let warps = machine.blocks.iter().flat_map(|block| block.warps.iter().map(move |warp| (block, warp)));
-        let groups: Vec<Group> = warps
-            .flat_map(|(block, warp)| groups(program, block, warp, spinners.get(&warp.id).unwrap_or(&nobody)))
-            .collect();
+        let mut all = Vec::new();
+        for cluster in machine.blocks.chunks(program.cluster.count() as usize) {
+            for warp in cluster.iter().flat_map(|block| block.warps.iter().map(move |warp| (block, warp))) {
+                all.extend(groups(program, cluster, warp, spinners.get(&warp.1.id).unwrap_or(&nobody)));
+            }
+        }
+        let groups = all;
         let polls: BTreeMap<Location, &Poll> =
             spinners.into_values().flat_map(|spinners| spinners.polls).collect();
         let words: Vec<Word> = polls
             .into_iter()
-            .filter_map(|(location, poll)| word(program, recorder, location, poll))
+            .filter_map(|(location, poll)| word(program, machine, recorder, location, poll))
             .collect();
         let holders = words.iter().filter_map(|word| word.writer.as_ref());
         let concerned: Vec<WarpId> =
@@ -172,7 +182,7 @@ impl Witness {
             trace: trace(program, recorder, &concerned),
             groups,
             words,
-            unstarted_blocks: program.shape.grid.count() - machine.started_blocks,
+            unstarted_blocks: program.shape.grid.count().saturating_sub(machine.device.started_blocks),
         }
     }
 }
@@ -184,7 +194,12 @@ struct Spinners<'c> {
     polls: BTreeMap<Location, &'c Poll>,
 }
 
-fn groups(program: &Program, block: &Block, warp: &Warp, spinners: &Spinners) -> Vec<Group> {
+fn groups(
+    program: &Program,
+    cluster: &[Block],
+    (block, warp): (&Block, &Warp),
+    spinners: &Spinners,
+) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     let mut add = |site: Site, state: State| {
         let place = Place::new(program, &site);
@@ -209,14 +224,21 @@ fn groups(program: &Program, block: &Block, warp: &Warp, spinners: &Spinners) ->
         let ahead = if warp.flow.uses_tokens { above } else { spinners.lanes };
         add(
             Site::new(warp, path.pc, path.lanes - spinners.lanes),
-            waiting(program, block, warp, path, ahead),
+            waiting(program, cluster, block, warp, path, ahead),
         );
     }
     groups
 }
 
 /// Why `path` does not run. `ahead` is the lanes that have precedence over it.
-fn waiting(program: &Program, block: &Block, warp: &Warp, path: &Path, ahead: Lanes) -> State {
+fn waiting(
+    program: &Program,
+    cluster: &[Block],
+    block: &Block,
+    warp: &Warp,
+    path: &Path,
+    ahead: Lanes,
+) -> State {
     let next = (path.pc..).map_while(|pc| program.op(pc)).find(|op| **op != Op::Compute(Vec::new()));
     let joins_next = matches!(next, Some(Op::PopToken(_) | Op::ConvergenceWait(_)));
     match path.wait {
@@ -225,6 +247,15 @@ fn waiting(program: &Program, block: &Block, warp: &Warp, path: &Path, ahead: La
         Wait::Token(_) => State::Reconverging { waits_for: ahead },
         Wait::Convergence(_) => State::Reconverging { waits_for: warp.flow.awaited(path) },
         Wait::WarpSync { .. } => State::WarpSync { waits_for: warp.flow.awaited(path) },
+        Wait::Barrier(id @ CLUSTER_BARRIER) => {
+            let (arrived_warps, expected_warps) = block::cluster_arrivals(cluster);
+            State::Barrier {
+                id,
+                waits_for: warp.flow.live - warp.arrivals[usize::from(id)],
+                arrived_warps,
+                expected_warps,
+            }
+        }
         Wait::Barrier(id) => {
             let (barrier, arrivals) =
                 (block.common.barriers[usize::from(id)], warp.arrivals[usize::from(id)]);
@@ -238,7 +269,13 @@ fn waiting(program: &Program, block: &Block, warp: &Warp, path: &Path, ahead: La
     }
 }
 
-fn word(program: &Program, recorder: &Recorder, location: Location, poll: &Poll) -> Option<Word> {
+fn word(
+    program: &Program,
+    machine: &Machine,
+    recorder: &Recorder,
+    location: Location,
+    poll: &Poll,
+) -> Option<Word> {
     use AtomicOp::{CompareSwap, Exchange, Or};
     let atomic = |site: &Site| match program.op(site.pc)? {
         Op::Atomic { op, .. } => Some(*op),
@@ -258,6 +295,9 @@ fn word(program: &Program, recorder: &Recorder, location: Location, poll: &Poll)
         stale_value: poll.seen.filter(|_| poll.seen != poll.held),
         writer: writer.map(|site| Place::new(program, site)),
         is_held: writer.is_some_and(claims),
+        mbarrier: (machine.blocks.iter().find(|block| block.number() == location.block))
+            .filter(|_| matches!(program.op(poll.site.pc), Some(Op::Mbarrier { .. })))
+            .and_then(|block| block.common.mbarrier(program.mbarrier_layout, location.address)),
     })
 }
 
@@ -294,13 +334,17 @@ impl fmt::Display for State {
             State::Starved { by } => write!(f, "ready, but never given a turn by {by}"),
             State::Reconverging { waits_for } => write!(f, "waiting to reconverge with {waits_for}"),
             State::WarpSync { waits_for } => write!(f, "waiting at a warp sync for {waits_for}"),
-            State::Barrier { id, waits_for, arrived_warps, expected_warps } if waits_for.is_empty() => {
-                write!(
-                    f,
-                    "waiting at barrier {id}, which {arrived_warps} of {expected_warps} warps have reached"
-                )
+            State::Barrier { id, waits_for, arrived_warps, expected_warps } => {
+                match *id {
+                    CLUSTER_BARRIER => write!(f, "waiting at the cluster's barrier")?,
+                    block::FIRST_WARPGROUP_BARRIER.. => write!(f, "waiting at their warpgroup's fence")?,
+                    id => write!(f, "waiting at barrier {id}")?,
+                }
+                match waits_for.is_empty() {
+                    true => write!(f, ", which {arrived_warps} of {expected_warps} warps have reached"),
+                    false => write!(f, " for {waits_for}"),
+                }
             }
-            State::Barrier { id, waits_for, .. } => write!(f, "waiting at barrier {id} for {waits_for}"),
         }
     }
 }

@@ -42,10 +42,24 @@ fn run(settings: &[(&str, &str)], options: &str) -> Run {
 #[test]
 fn a_finished_run_dumps_its_buffer_and_keeps_the_kernels_output_off_stdout() {
     let project = project();
-    let run = Run::of(&mut with_mock(&project, &[], &format!("{RUN} --dump 0=out --device 1 --format json")));
+    let run = Run::of(&mut with_mock(
+        &project,
+        &[("MOCK_STORES", "1")],
+        &format!("{RUN} --dump 0=out --device 1 --format json"),
+    ));
     let report = run.exits(0).tells("launched by").json();
     assert_eq!((&report["outcome"], &report["card"]), (&"finished".into(), &"Mock 1".into()));
     assert_eq!(fs::read(project.path("out")).unwrap(), [2, 1, 0, 0, 9, 9]);
+}
+
+#[test]
+fn clusters_and_cooperative_grids_reach_the_driver() {
+    run(&[], "--cooperative").exits(0).tells("launched cooperatively");
+    let line = RUN.replace("--grid 1", "--grid 4,3 --cluster 2,3 --cooperative");
+    Run::of(&mut with_mock(&project(), &[], &line))
+        .exits(0)
+        .tells("attribute 4 is 2,3,1\nattribute 2 is 1,0,0");
+    run(&[], "--cluster 2").exits(2).tells("a grid of 1 is not a whole number of clusters of 2");
 }
 
 #[test]

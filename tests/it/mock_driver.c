@@ -1,5 +1,5 @@
-/* A libcuda.so.1 for tests, with one card whose memory is the host's. Its kernels copy their second
-   argument into the buffer of their first. MOCK_* variables make it misbehave. */
+/* A libcuda.so.1 for tests, with one card whose memory is the host's. With MOCK_STORES its kernels copy their
+   second argument into the buffer of their first. Other MOCK_* variables make it misbehave. */
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -49,9 +49,19 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
 int cuLaunchKernel(void* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                    unsigned shared, void* stream, void** parameters, void** extra) {
   threads = gx * gy * gz * bx * by * bz;
-  if (extra && *(size_t*)extra[3] == 12) memcpy(*(void**)extra[1], (char*)extra[1] + 8, 4);
+  if (setting("MOCK_STORES", 0)) memcpy(*(void**)parameters[0], parameters[1], 4);
   if (setting("MOCK_CRASH", 0)) raise(SIGKILL);
   dprintf(STDOUT_FILENO, "launched by %d\n", getpid());
+  return 0;
+}
+
+int cuLaunchCooperativeKernel() { dprintf(STDOUT_FILENO, "launched cooperatively\n"); return 0; }
+
+struct attribute { unsigned id, padding, value[16]; };
+struct config { unsigned sizes[7]; void* stream; struct attribute* attributes; unsigned count; };
+int cuLaunchKernelEx(struct config* config) {
+  for (struct attribute* it = config->attributes; it < config->attributes + config->count; ++it)
+    dprintf(STDOUT_FILENO, "attribute %u is %u,%u,%u\n", it->id, it->value[0], it->value[1], it->value[2]);
   return 0;
 }
 

@@ -120,7 +120,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
                 MbarrierOp::Test { output, .. } => self.foreign(*output),
                 _ => self.foreign(None),
             },
-            Op::ClusterBarrier { .. } => self.foreign(None),
+            Op::ClusterBarrier { .. } | Op::Async(_) | Op::Pool(_) => self.foreign(op.outputs()),
             Op::Collective { op, members } => self.collective(op, members.as_ref()),
             Op::WarpSync { mask, collective } => {
                 let mask = self.eval(mask);

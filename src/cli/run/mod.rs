@@ -117,7 +117,7 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let report = match (arguments.on, &arguments.kernel) {
         (Engine::Gpu, _) if arguments.simulator != simulate::Choices::default() => {
             return Err(
-                "a card chooses its own order; --branch-order, --interleaving and --seed need --on sim"
+                "a card chooses its own order; --branch-order, --interleaving, --seed and --hold need --on sim"
                     .into(),
             );
         }

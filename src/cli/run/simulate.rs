@@ -8,7 +8,7 @@ use crate::input::{Builder, Input, demangle};
 use crate::ir::Target;
 use crate::launch::Engine;
 use crate::report::witness;
-use crate::sim::{self, BranchOrder, Ending, Interleaving};
+use crate::sim::{self, BranchOrder, Ending, Hold, Interleaving};
 
 /// `--timeout` becomes a number of instructions, so that no outcome depends on the machine's load.
 const INSTRUCTIONS_PER_SECOND: f64 = 25e6;
@@ -25,6 +25,9 @@ pub struct Choices {
     /// Varies which warps fall behind [default: 0]
     #[arg(long, value_name = "NUMBER")]
     seed: Option<u64>,
+    /// Keep something back until nothing else can move: copies, copy:N, or BLOCK,WARP,N after the warp's first N synchronising instructions
+    #[arg(long, value_name = "WHAT")]
+    hold: Option<Hold>,
 }
 
 pub fn run(
@@ -40,7 +43,7 @@ pub fn run(
         interleaving: choices.interleaving.unwrap_or_default(),
         seed: choices.seed.unwrap_or_default(),
         budget: (arguments.timeout.unwrap_or(KERNEL_TIMEOUT).as_secs_f64() * INSTRUCTIONS_PER_SECOND) as u64,
-        traced_steps: 0,
+        hold: choices.hold,
         ..sim::Options::default()
     };
     let started = std::time::Instant::now();

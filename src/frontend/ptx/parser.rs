@@ -243,7 +243,7 @@ impl<'a> Parser<'a> {
     fn routine(&mut self, kind: FunctionKind) -> Option<()> {
         let first_line = self.cursor.line();
         let (name, signature) = self.signature()?;
-        let (mut max_threads, mut block_shape) = (None, None);
+        let (mut max_threads, mut block_shape, mut cluster_shape) = (None, None, None);
         while let Some(directive) = self.cursor.take_if(|text| text.starts_with('.')) {
             let mut sizes = [1u32; 3];
             for size in &mut sizes {
@@ -253,6 +253,7 @@ impl<'a> Parser<'a> {
             match directive {
                 ".maxntid" => max_threads = sizes.into_iter().try_fold(1, u32::checked_mul),
                 ".reqntid" => block_shape = Some(sizes),
+                ".reqnctapercluster" => cluster_shape = Some(sizes),
                 ".pragma" => self.pragma()?,
                 _ => {}
             }
@@ -260,8 +261,17 @@ impl<'a> Parser<'a> {
         if !self.cursor.eat(";") {
             self.cursor.expect("{")?;
             let (body, last_line) = self.body();
-            let routine =
-                Routine { name, kind, signature, max_threads, block_shape, body, first_line, last_line };
+            let routine = Routine {
+                name,
+                kind,
+                signature,
+                max_threads,
+                block_shape,
+                cluster_shape,
+                body,
+                first_line,
+                last_line,
+            };
             self.file.routines.push(routine);
         }
         Some(())

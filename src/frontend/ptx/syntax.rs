@@ -25,6 +25,7 @@ pub struct Routine<'a> {
     pub signature: Signature<'a>,
     pub max_threads: Option<u32>,
     pub block_shape: Option<[u32; 3]>,
+    pub cluster_shape: Option<[u32; 3]>,
     pub body: Vec<Statement<'a>>,
     pub first_line: u32,
     /// The line of the closing brace; none if the text ends before it.

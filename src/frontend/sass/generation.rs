@@ -1,7 +1,7 @@
 //! What differs between GPU generations: the layout of constant bank 0 and of the code.
 
 use super::listing::FunctionText;
-use crate::ir::{Arch, Axis, Bank, Expr, Half, Reconvergence, Special};
+use crate::ir::{Arch, Axis, Bank, ClusterValue, Expr, Half, Prim, Reconvergence, Special};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Generation {
@@ -103,6 +103,31 @@ impl Generation {
         Layout { block_dim, grid_dim, stack_top, shared_window, local_window, parameters }
     }
 
+    /// What bank 0 says of clusters, dynamic shared memory and the workspace of a cooperative launch.
+    fn launch_value(self, offset: u32) -> Option<Special> {
+        use ClusterValue::{Blocks, Count, IsExplicit, Reciprocal, Size};
+        use Generation::{Blackwell, Hopper, Maxwell, Volta};
+        let axis = |first: u32| [Axis::X, Axis::Y, Axis::Z][(offset - first) as usize / 4];
+        Some(match (self, offset) {
+            (Maxwell, 0x34) | (Volta, 0x8c) | (Hopper, 0x44) | (Blackwell, 0x254) => {
+                Special::GridWorkspace(Half::High)
+            }
+            (Maxwell, 0x38) | (Volta, 0x90) | (Hopper, 0x48) | (Blackwell, 0x258) => {
+                Special::GridWorkspace(Half::Low)
+            }
+            (Volta | Hopper, 0x2c) | (Blackwell, 0x2ac) => Special::DynamicSharedBytes,
+            (Hopper, 0x140) | (Blackwell, 0x36c) => Special::Cluster(IsExplicit),
+            (Hopper, 0x188) | (Blackwell, 0x2cc) => Special::Cluster(Blocks),
+            (Hopper, 0x144..0x150) => Special::Cluster(Size(axis(0x144))),
+            (Hopper, 0x150..0x15c) => Special::Cluster(Reciprocal(axis(0x150))),
+            (Hopper, 0x15c..0x168) => Special::Cluster(Count(axis(0x15c))),
+            (Blackwell, 0x2a0..0x2ac) => Special::Cluster(Size(axis(0x2a0))),
+            (Blackwell, 0x2b0..0x2bc) => Special::Cluster(Reciprocal(axis(0x2b0))),
+            (Blackwell, 0x2c0..0x2cc) => Special::Cluster(Count(axis(0x2c0))),
+            _ => return None,
+        })
+    }
+
     /// The word `c[bank][offset]`.
     pub fn constant(self, bank: u8, offset: Expr) -> Expr {
         let layout = self.layout();
@@ -117,8 +142,18 @@ impl Generation {
             {
                 Expr::ZERO
             }
-            (0, Some(offset)) if offset < layout.parameters => Expr::Special(layout.special(offset)),
-            // Only parameters are ever indexed.
+            (0, Some(offset)) if offset < layout.parameters => {
+                Expr::Special(self.launch_value(offset).unwrap_or_else(|| layout.special(offset)))
+            }
+            // Blackwell keeps these once for each cluster shape, and indexes them.
+            (0, None)
+                if self == Generation::Blackwell
+                    && let Expr::Apply(Prim::Add, terms) = &offset
+                    && let Some(start @ 0x240..0x2e0) = terms[1].constant() =>
+            {
+                self.constant(0, start.into())
+            }
+            // Otherwise only parameters are indexed.
             (0, _) => Expr::Bank(Bank::Parameters, Box::new(offset - layout.parameters)),
             _ => Expr::Bank(Bank::Numbered(bank), Box::new(offset)),
         }

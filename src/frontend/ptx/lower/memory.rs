@@ -86,7 +86,7 @@ fn width(of: Type, count: u32) -> Width {
 }
 
 /// The base and the offset of `[base+offset]`.
-fn address<'a>(operand: &Operand<'a>) -> Option<(Operand<'a>, i64)> {
+pub fn address<'a>(operand: &Operand<'a>) -> Option<(Operand<'a>, i64)> {
     match operand {
         Operand::Address(parts) => match *parts.as_slice() {
             [Operand::Name(name, offset)] => Some((Operand::Name(name, 0), offset)),

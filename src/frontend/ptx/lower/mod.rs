@@ -9,6 +9,7 @@ mod integer;
 mod layout;
 mod memory;
 mod operands;
+mod pipeline;
 mod special;
 mod sync;
 mod value;
@@ -31,10 +32,10 @@ const VOLTA: u16 = 70;
 const MAX_INLINING: usize = 64;
 
 /// Instructions that take no part in control or synchronisation, and whose results are not modelled.
-const OPAQUE: &str = "alloca applypriority brkpt clusterlaunchcontrol cp createpolicy discard fabric \
+const OPAQUE: &str = "alloca applypriority brkpt createpolicy discard fabric \
     fns getctarank griddepcontrol istypep ldmatrix mapa mma movmatrix multimem pmevent prefetch prefetchu \
-    setmaxnreg stackrestore stacksave stmatrix suld suq sured sust tcgen05 tensormap tex tld4 txq vabsdiff \
     vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 \
+    stackrestore stacksave stmatrix suld suq sured sust tensormap tex tld4 txq vabsdiff \
     vshl vshr vsub vsub2 vsub4 wgmma wmma";
 
 pub fn module(file: &File) -> Module {
@@ -151,6 +152,7 @@ impl<'s, 'a> Lowering<'s, 'a> {
                 parameters: layout::kernel_parameters(routine),
                 max_threads: routine.max_threads,
                 block_shape: routine.block_shape,
+                cluster_shape: routine.cluster_shape,
                 static_shared_bytes: Some(self.layout.static_shared_bytes),
                 ..Attributes::default()
             },
@@ -196,13 +198,15 @@ impl<'s, 'a> Lowering<'s, 'a> {
 
     fn operation(&mut self, parts: &Parts<'_, 'a>) -> Option<Vec<Op>> {
         match parts.mnemonic {
-            "st" | "red" if parts.has("async") || parts.has("bulk") => Some(vec![self.opaque(parts)]),
+            "st" | "red" if parts.has("async") || parts.has("bulk") => self.asynchronous(parts),
+            "cp" | "setmaxnreg" | "tcgen05" | "clusterlaunchcontrol" => self.asynchronous(parts),
             "ld" | "ldu" => self.load(parts),
             "st" => self.store(parts),
             "atom" | "red" => self.atomic(parts),
             "membar" | "fence" => memory::fence(parts),
             "cvta" | "isspacep" => self.convert_address(parts).map(|op| vec![op]),
             "bar" | "barrier" => self.barrier(parts),
+            "wgmma" if parts.has("fence") => Some(vec![Op::WarpgroupSync]),
             "mbarrier" => self.mbarrier(parts),
             "vote" | "activemask" | "shfl" | "match" | "redux" | "elect" => self.collective(parts),
             "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "nanosleep" => self.control(parts),

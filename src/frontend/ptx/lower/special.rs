@@ -1,12 +1,11 @@
 //! Special registers.
 
 use super::value::{Words, low_bits};
-use crate::ir::{Axis, Expr, Half, Special};
+use crate::ir::{Axis, ClusterValue, Expr, Half, Special};
 
 /// Those that are fixed for a block and mean nothing more to us.
-const OTHERS: &str = "%nwarpid %smid %nsmid %gridid %is_explicit_cluster %clusterid %nclusterid %cluster_ctaid \
-    %cluster_nctaid %cluster_nctarank %envreg %pm %total_smem_size %aggr_smem_size %dynamic_smem_size \
-    %reserved_smem_offset_ %current_graph_exec";
+const OTHERS: &str = "%nwarpid %smid %nsmid %gridid %clusterid %cluster_ctaid %envreg %pm %total_smem_size \
+    %aggr_smem_size %reserved_smem_offset_ %current_graph_exec";
 
 pub fn register(name: &str) -> Option<Words> {
     let lane = || Expr::Special(Special::LaneId);
@@ -15,6 +14,11 @@ pub fn register(name: &str) -> Option<Words> {
         "%laneid" => lane(),
         "%warpid" => Expr::Special(Special::WarpId),
         "%cluster_ctarank" => Expr::Special(Special::ClusterRank),
+        "%cluster_nctarank" => Expr::Special(Special::Cluster(ClusterValue::Blocks)),
+        "%is_explicit_cluster" => Expr::Special(Special::Cluster(ClusterValue::IsExplicit)),
+        "%dynamic_smem_size" => Expr::Special(Special::DynamicSharedBytes),
+        "%envreg1" => Expr::Special(Special::GridWorkspace(Half::High)),
+        "%envreg2" => Expr::Special(Special::GridWorkspace(Half::Low)),
         "%lanemask_eq" => Expr::Const(1).shift_left(lane()),
         "%lanemask_lt" => low_bits(lane()),
         "%lanemask_le" => low_bits(lane() + Expr::Const(1)),
@@ -41,6 +45,8 @@ fn along_axis(name: &str) -> Option<Special> {
         "%ntid" => Some(Special::BlockDim(axis)),
         "%ctaid" => Some(Special::BlockId(axis)),
         "%nctaid" => Some(Special::GridDim(axis)),
+        "%cluster_nctaid" => Some(Special::Cluster(ClusterValue::Size(axis))),
+        "%nclusterid" => Some(Special::Cluster(ClusterValue::Count(axis))),
         _ => None,
     }
 }

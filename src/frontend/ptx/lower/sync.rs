@@ -1,10 +1,10 @@
-//! Barriers, mbarriers and the exchanges within a warp.
+//! Barriers and the exchanges within a warp.
 
 use super::{Lowering, Parts};
 use crate::frontend::ptx::operand::Operand;
 use crate::frontend::ptx::syntax::{Class, Type};
-use crate::ir::Expr::{self, Const};
-use crate::ir::{BarrierKind, BarrierReduction, Collective, MbarrierOp, Op, Prim, ShuffleMode, VoteMode};
+use crate::ir::Expr;
+use crate::ir::{BarrierKind, BarrierReduction, Collective, Op, Prim, ShuffleMode, VoteMode};
 
 impl<'a> Lowering<'_, 'a> {
     pub fn barrier(&mut self, parts: &Parts<'_, 'a>) -> Option<Vec<Op>> {
@@ -33,31 +33,6 @@ impl<'a> Lowering<'_, 'a> {
         let aligned = parts.mnemonic == "bar" || parts.has("aligned") || !self.yields();
         let barrier = Op::Barrier { id: place.next()?, count: place.next(), kind, aligned };
         Some([barrier].into_iter().chain(result).collect())
-    }
-
-    pub fn mbarrier(&mut self, parts: &Parts<'_, 'a>) -> Option<Vec<Op>> {
-        let (object, op) = match (*parts.modifiers.first()?, parts.operands) {
-            ("init", [object, count]) => (object, MbarrierOp::Init { state: vec![self.word(count)?] }),
-            ("arrive" | "arrive_drop", [token, object, rest @ ..]) => {
-                // With `expect_tx`, the operand counts bytes and the arrival counts once.
-                let count = rest.first().filter(|_| !parts.has("expect_tx"));
-                let count = count.map_or(Some(Const(1)), |count| self.word(count))?;
-                (object, MbarrierOp::Arrive { count, token: self.outputs(token, Type::U64)? })
-            }
-            ("test_wait" | "try_wait", [result, object, phase, ..]) => {
-                // A token carries its phase in its top bit.
-                let phase = match parts.has("parity") {
-                    true => self.word(phase)?.shift_left(31),
-                    false => self.read_raw(phase, Type::U64)?.pop()?,
-                };
-                (object, MbarrierOp::Test { phase, output: self.output(result.members().first())? })
-            }
-            ("inval" | "expect_tx" | "complete_tx" | "pending_count", _) => {
-                return Some(vec![self.opaque(parts)]);
-            }
-            _ => return None,
-        };
-        Some(vec![Op::Mbarrier { access: self.access(parts, object)?, op }])
     }
 
     pub fn collective(&mut self, parts: &Parts<'_, 'a>) -> Option<Vec<Op>> {

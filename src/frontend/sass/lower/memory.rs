@@ -1,12 +1,11 @@
-//! Loads, stores, atomics, fences and mbarriers.
+//! Loads, stores, atomics and fences.
 
 use super::add::add_pairs;
 use super::line::{Line, SCRATCH, register};
 use crate::frontend::sass::generation::Generation;
 use crate::frontend::sass::operand::{self, Kind, Operand, following};
 use crate::ir::{
-    Access, AtomicOp, Coherence, Collective, Expr, Half, MbarrierOp, Op, Reg, Scope, Sign, Space, Special,
-    Width,
+    Access, AtomicOp, Coherence, Collective, Expr, Half, Op, Reg, Scope, Sign, Space, Special, Width,
 };
 
 pub fn width(line: &Line) -> Width {
@@ -31,7 +30,7 @@ pub fn width(line: &Line) -> Width {
     line.pick(&WIDTHS).or_else(vector).unwrap_or(Width::Words(1))
 }
 
-fn word_count(width: Width) -> u8 {
+pub fn word_count(width: Width) -> u8 {
     width.bytes().div_ceil(4) as u8
 }
 
@@ -75,7 +74,7 @@ fn space(name: &str) -> Space {
 }
 
 /// Reads the next operand as an address. Under `.E` its registers are pairs.
-fn access(line: &mut Line, space: Space, width: Width, coherence: Coherence) -> Option<Access> {
+pub fn access(line: &mut Line, space: Space, width: Width, coherence: Coherence) -> Option<Access> {
     let Kind::Memory(text) = line.operand()?.kind else { return None };
     let is_wide = matches!(space, Space::Generic | Space::Global) && (line.has("E") || text.contains(".64"));
     let (mut sum, mut offset) = ([Expr::ZERO, Expr::ZERO], 0i32);
@@ -186,7 +185,7 @@ fn atomic_op(line: &Line) -> Option<AtomicOp> {
 /// ATOM, ATOMG, ATOMS, RED and REDG.
 pub fn atomic(line: &mut Line) -> Option<()> {
     if line.has("ARRIVE") {
-        return arrive_in_place(line);
+        return super::pipeline::arrive_in_place(line);
     }
     let (op, width) = (atomic_op(line)?, width(line));
     let count = word_count(width);
@@ -219,65 +218,6 @@ pub fn atomic(line: &mut Line) -> Option<()> {
     succeed(line, predicate)
 }
 
-/// Ampere's arrival at an mbarrier.
-fn arrive_in_place(line: &mut Line) -> Option<()> {
-    let token = line.outputs(2)?;
-    let access = mbarrier_access(line)?;
-    let count = if line.remaining() > 0 { line.word()? } else { Expr::Const(1) };
-    line.emit(Op::Mbarrier { access, op: MbarrierOp::Arrive { count, token } })
-}
-
-fn mbarrier_access(line: &mut Line) -> Option<Access> {
-    access(line, Space::Shared, Width::Words(2), Coherence::Strong(Scope::Block))
-}
-
-/// SYNCS. Counts of transferred bytes are left out: copies are taken to be done at once.
-pub fn mbarrier(line: &mut Line) -> Option<()> {
-    let (access, op) = if line.has("EXCH") {
-        line.output()?;
-        (mbarrier_access(line)?, MbarrierOp::Init { state: line.words(2)? })
-    } else if line.has("PHASECHK") {
-        let (output, access) = (line.predicate_output()?, mbarrier_access(line)?);
-        let phase = if line.remaining() > 0 { line.word()? } else { Expr::ZERO };
-        (access, MbarrierOp::Test { phase, output })
-    } else if line.has("ARRIVE") {
-        let (token, access) = (line.outputs(2)?, mbarrier_access(line)?);
-        let arrivals = line
-            .modifiers
-            .iter()
-            .find_map(|name| name.strip_prefix('A')?.split_once('T'))
-            .map(|(count, _)| count);
-        let count = match arrivals {
-            Some("R") => line.word()?,
-            Some("0") => Expr::ZERO,
-            _ => Expr::Const(1),
-        };
-        if line.has("OPTOUT") {
-            // Dropping out lowers the expected count, which the first word keeps negated and doubled.
-            let (access, operand) =
-                (Access { width: Width::Words(1), ..access.clone() }, vec![count.clone().shift_left(1)]);
-            line.emit(Op::Atomic {
-                op: AtomicOp::Add,
-                outputs: Vec::new(),
-                access,
-                operand,
-                compare: Vec::new(),
-            })?;
-        }
-        (access, MbarrierOp::Arrive { count, token })
-    } else {
-        return line.has("CCTL").then(|| line.finish_compute(true));
-    };
-    line.emit(Op::Mbarrier { access, op })
-}
-
-/// ARRIVES: an arrival once earlier asynchronous copies are done.
-pub fn arrive_after_copies(line: &mut Line) -> Option<()> {
-    let access = mbarrier_access(line)?;
-    let count = Expr::Const((!line.has("TRANSCNT")).into());
-    line.emit(Op::Mbarrier { access, op: MbarrierOp::Arrive { count, token: Vec::new() } })
-}
-
 /// LDGSTS: an asynchronous copy to shared memory, done at once. A false predicate fills with zeros.
 pub fn copy_to_shared(line: &mut Line) -> Option<()> {
     let width = width(line);
@@ -285,7 +225,7 @@ pub fn copy_to_shared(line: &mut Line) -> Option<()> {
     let coherence = if line.has("BYPASS") { Coherence::Strong(Scope::Device) } else { Coherence::Plain };
     let source = access(line, Space::Global, width, coherence)?;
     if line.has("ZFILL") {
-        return line.emit(Op::Opaque { outputs: Vec::new(), inputs: line.inputs(0) });
+        return super::pipeline::store_unknown(line, target);
     }
     let reads = line.predicate().unwrap_or(Expr::TRUE);
     let outputs: Vec<_> = (0..word_count(width)).map(|step| following(Some(SCRATCH), step)).collect();

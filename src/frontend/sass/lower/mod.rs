@@ -10,6 +10,7 @@ mod memory;
 mod moves;
 mod opaque;
 mod packed;
+mod pipeline;
 mod table;
 mod warp;
 

@@ -79,6 +79,8 @@ fn special(name: &str) -> Expr {
         ("LWINLO", _) => Special::LocalWindow(Half::Low),
         ("LWINHI", _) => Special::LocalWindow(Half::High),
         ("CGACTAID", _) => Special::ClusterRank,
+        // Which of a launch's two cluster shapes this block has. The first is the one that is stated.
+        ("CGASIZE", _) => return Expr::ZERO,
         // The bottom of the stack, which debug builds check against.
         ("LMEMHIOFF", _) => return Expr::ZERO,
         // The top bit keeps these keys apart from offsets in bank 0.

@@ -55,7 +55,7 @@ pub fn texture(line: &mut Line) -> Option<()> {
     }
 }
 
-/// Surface loads and atomics.
+/// Surface loads and atomics, and loads that reduce over several cards.
 pub fn surface(line: &mut Line) -> Option<()> {
     let count = if line.has("P") { 4 } else { super::memory::width(line).bytes().div_ceil(4) as u8 };
     writes(line, &[count])

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 
 use super::line::Line;
-use super::{add, bits, compare, control, float, memory, moves, opaque, packed, warp};
+use super::{add, bits, compare, control, float, memory, moves, opaque, packed, pipeline, warp};
 use crate::ir::{Op, Token};
 use Rule::{Compute, Effect, Nothing};
 
@@ -85,8 +85,21 @@ const TABLE: &[(&str, Rule)] = &[
     ("QSPC", Compute(memory::query_space)),
     ("MEMBAR", Effect(memory::fence)),
     ("CCTL CCTLT", Effect(memory::cache_control)),
-    ("SYNCS", Effect(memory::mbarrier)),
-    ("ARRIVES", Effect(memory::arrive_after_copies)),
+    // Pipelines
+    ("SYNCS", Effect(pipeline::mbarrier)),
+    ("ARRIVES", Effect(pipeline::arrive_after_copies)),
+    ("UBLKCP UBLKRED", Effect(pipeline::bulk_copy)),
+    ("UTMALDG", Effect(pipeline::tensor_load)),
+    ("UTMASTG UTMAREDG", Effect(pipeline::tensor_store)),
+    ("STAS REDAS", Effect(pipeline::store_async)),
+    ("STSM", Effect(pipeline::store_matrix)),
+    ("UMEMSETS", Effect(pipeline::clear_shared)),
+    ("UTCBAR", Effect(pipeline::commit_products)),
+    ("UGETNEXTWORKID", Effect(pipeline::cancel_cluster)),
+    ("USETMAXREG", Effect(pipeline::set_registers)),
+    ("UTCATOMSWS", Effect(pipeline::tensor_memory)),
+    ("WARPGROUP", Effect(pipeline::warpgroup)),
+    ("RPCMOV", Effect(pipeline::move_spare)),
     // Between lanes and warps
     ("VOTE VOTEU", Effect(warp::vote)),
     ("SHFL", Effect(warp::shuffle)),
@@ -119,8 +132,11 @@ const TABLE: &[(&str, Rule)] = &[
     ("BMOV", Effect(control::move_barrier)),
     ("YIELD", Effect(|line| control::conditional(line, Op::Yield))),
     ("NANOSLEEP", Effect(|line| control::conditional(line, Op::Sleep))),
-    ("NOP DEPBAR TEXDEPBAR LDGDEPBAR ERRBAR CGAERRBAR FENCE PMTRIG CCTLL UCCTL", Nothing),
-    ("ACQBULK PREEXIT WARPGROUP WARPGROUPSET USETSHMSZ UTMACMDFLUSH UTMACCTL UTMAPF UBLKPF", Nothing),
+    (
+        "NOP DEPBAR TEXDEPBAR LDGDEPBAR ERRBAR CGAERRBAR FENCE PMTRIG CCTLL UCCTL UVIRTCOUNT ACQSHMINIT",
+        Nothing,
+    ),
+    ("ACQBULK PREEXIT WARPGROUPSET USETSHMSZ UTMACMDFLUSH UTMACCTL UTMAPF UBLKPF", Nothing),
     // Not modelled
     ("IDP4A ISAD IMADSP FSWZ FSWZADD MOVM", Effect(|line| opaque::writes(line, &[1]))),
     (
@@ -128,15 +144,13 @@ const TABLE: &[(&str, Rule)] = &[
         Effect(|line| opaque::writes(line, &[1])),
     ),
     ("SUCLAMP SUBFM SUEAU SUQUERY FHADD FHFMA", Effect(|line| opaque::writes(line, &[1]))),
-    ("FADD2 FMUL2 FFMA2 CLMAD UCLEA RPCMOV GETLMEMBASE", Effect(|line| opaque::writes(line, &[2]))),
-    ("VSETP SUST SUSTGA SURED STSM STTM STAS REDAS R2B USETMAXREG", Effect(|line| opaque::writes(line, &[]))),
-    (
-        "UBLKCP UBLKRED UTMALDG UTMASTG UTMAREDG UTCHMMA UTCIMMA UTCQMMA UTCOMMA UTCCP UTCSHIFT",
-        Effect(|line| opaque::writes(line, &[])),
-    ),
+    ("FADD2 FMUL2 FFMA2 CLMAD UCLEA GETLMEMBASE", Effect(|line| opaque::writes(line, &[2]))),
+    ("VSETP SUST SUSTGA SURED STTM R2B", Effect(|line| opaque::writes(line, &[]))),
+    ("UTCHMMA UTCIMMA UTCQMMA UTCOMMA UTCCP UTCSHIFT", Effect(|line| opaque::writes(line, &[]))),
     ("TEX TEXS TLD TLDS TLD4 TLD4S TXD TXQ TMML", Effect(opaque::texture)),
     ("SULD SULDGA SUATOM", Effect(opaque::surface)),
     ("HMMA IMMA DMMA BMMA QMMA OMMA HGMMA IGMMA QGMMA BGMMA", Effect(opaque::matrix_product)),
+    ("LDGMC", Effect(opaque::surface)),
     ("LDSM LDTM", Effect(opaque::load_matrix)),
 ];
 

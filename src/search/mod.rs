@@ -1,0 +1,3 @@
+//! Launches and schedules for the simulator.
+
+pub mod pipeline;
