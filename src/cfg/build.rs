@@ -10,6 +10,8 @@ use super::context::{Contexts, Frame, FrameId};
 use super::{Block, BlockId, Cfg, Dominance, End, Loops, Mark, Point, Region};
 use crate::ir::{BranchWhen, Callee, Function, InstrIndex, Module, Op, Reconvergence, Token};
 
+/// What a failed `assert` calls. It does not return.
+pub const ASSERTION_FAILURE: &str = "__assertfail";
 /// Instructions in one kernel once its calls are expanded.
 const MAX_INSTRUCTIONS: usize = 2_000_000;
 /// Nested calls and tokens.
@@ -319,7 +321,7 @@ impl<'m> Builder<'_, 'm> {
                     |(function, instruction)| Start { frame, function, instruction, entry: Entry::Plain };
                 Ok(self.switch(entries.into_iter().map(start).collect()))
             }
-            _ if matches!(callee, Callee::Named(name) if &**name == "__assertfail") => Ok(End::Trap),
+            _ if matches!(callees, [Callee::Named(name)] if &**name == ASSERTION_FAILURE) => Ok(End::Trap),
             _ => {
                 self.opaque_calls.push(Point { block: id, instruction: here.instruction });
                 Ok(self.goto(here.at(here.instruction + 1)))

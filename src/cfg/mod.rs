@@ -16,7 +16,7 @@ mod tests;
 use std::ops::{Index, Range};
 
 use crate::ir::{ConvergenceBarrier, Function, Instruction, SourceLine};
-pub use build::{CallTargets, Program, TooLarge};
+pub use build::{ASSERTION_FAILURE, CallTargets, Program, TooLarge};
 use context::{Contexts, FrameId};
 use loops::Loops;
 use tree::Dominance;

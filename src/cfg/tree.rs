@@ -122,15 +122,19 @@ impl Cfg<'_> {
         &self.dominance.controllers[block.index()]
     }
 
-    /// For each block, whether it is a fork that decides, directly or not, whether one of `blocks` runs.
-    pub fn controlling(&self, blocks: impl IntoIterator<Item = BlockId>) -> Vec<bool> {
-        let mut controls = vec![false; self.block_count()];
+    /// The forks that decide, directly or not, whether one of `blocks` runs, as far back as `counts` allows.
+    pub fn deciders(
+        &self,
+        blocks: impl IntoIterator<Item = BlockId>,
+        counts: impl Fn(BlockId) -> bool,
+    ) -> BTreeSet<BlockId> {
+        let mut forks = BTreeSet::new();
         let mut pending: Vec<_> = blocks.into_iter().collect();
         while let Some(block) = pending.pop() {
-            let forks = self.controllers(block).iter().copied();
-            pending.extend(forks.filter(|fork| !std::mem::replace(&mut controls[fork.index()], true)));
+            pending
+                .extend(self.controllers(block).iter().filter(|&&fork| counts(fork) && forks.insert(fork)));
         }
-        controls
+        forks
     }
 
     /// For each block, whether one of `blocks` can be reached from it, or is that block.

@@ -1,15 +1,20 @@
 //! One recipe: builds it and runs the rules.
 
-use std::sync::Arc;
+use std::fs::File;
+use std::io;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::memo::Memoized;
 use super::{Unit, deleted, unused};
+use crate::analysis::{Argument, Assumption, Attendance};
+use crate::input::PassedOver;
 use crate::input::{Builder, Content, Extent, Image, Input, InputError, Recipe};
 use crate::ir::{Function, Target};
-use crate::rules::{self, Finding};
-use crate::toolkit::Dependencies;
+use crate::launch::MAX_BUFFER_BYTES;
+use crate::rules::{self, Brief, Finding, KernelVerdict, SiteVerdict, Verdict};
+use crate::toolkit::{Dependencies, read_bounded};
 
 /// All that is kept of a recipe once its images are dropped.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -33,7 +38,7 @@ pub struct ExaminedImage {
     pub target: Option<Target>,
     /// False for a listing, and for PTX that was analysed alone.
     pub has_cubin: bool,
-    pub checked: Vec<Arc<str>>,
+    pub kernels: Vec<KernelVerdict>,
     pub findings: Vec<Finding>,
 }
 
@@ -44,12 +49,10 @@ pub fn examine(
     input: &Input,
     recipe: &Recipe,
 ) -> Result<Examined, InputError> {
-    let parts = builder.build_in_parts(extent, input, recipe, |mut image| {
+    // A stated launch is run whatever the code looks like.
+    let extent = if unit.launches.is_empty() { extent } else { Extent::Whole };
+    let parts = builder.build_in_parts(extent, input, recipe, |image| {
         let mut examined = Examined::default();
-        for function in &mut image.module.functions {
-            let stated = unit.launch_of(&function.name).and_then(|launch| launch.block);
-            function.attributes.block_shape = function.attributes.block_shape.or(stated.map(|block| block.0));
-        }
         let inlined = unused::Inlined::in_kernels_of(&image.module);
         let wanted =
             |function: &Function| builder.kernels.selects(&function.name) && !inlined.holds(function);
@@ -57,15 +60,34 @@ pub fn examine(
             examined.fail(format!("cannot tell whether the compiler deleted a wait, since with -G {error}"));
             Vec::new()
         });
-        examined.add(&image, &wanted, deleted);
+        examined.add(unit, &image, &wanted, deleted);
         if matches!(input.content, Content::Source { .. }) {
-            examined.add_unused(builder, input, &image);
+            examined.add_unused(unit, builder, input, &image);
         }
         examined.had_failure |= image.cubin.is_none() && recipe.target().is_some();
         examined.dependencies.extend(image.dependencies);
         examined
     })?;
     Ok(parts.into_iter().fold(Examined::default(), Examined::joined))
+}
+
+/// The contents of a `file:` argument.
+pub fn read_buffer(path: &Path) -> io::Result<Vec<u8>> {
+    read_bounded(File::open(path)?, MAX_BUFFER_BYTES >> 20)
+}
+
+fn verdict_from_outline(kernel: &PassedOver) -> KernelVerdict {
+    let argument = Argument::Attended(Attendance::Unconditional);
+    KernelVerdict {
+        symbol: kernel.name.clone(),
+        sites: kernel
+            .syncs
+            .iter()
+            .map(|&(address, kind)| SiteVerdict::at(address, kind, Verdict::Proved, argument))
+            .collect(),
+        assumptions: Vec::from_iter(kernel.has_loops.then(|| Assumption::LoopsEnd.to_string())),
+        launches: Vec::new(),
+    }
 }
 
 impl Examined {
@@ -85,19 +107,21 @@ impl Examined {
 
     fn add(
         &mut self,
+        unit: &Unit,
         image: &Image,
         wanted: &(dyn Fn(&Function) -> bool + Sync),
         mut findings: Vec<Finding>,
     ) {
-        let mut verdict = rules::check_module(&image.module, wanted);
-        verdict.checked.extend(image.passed_over.iter().cloned());
-        findings.extend(verdict.findings);
-        self.problems.extend(verdict.problems.into_iter().chain(image.module.problems.clone()));
+        let brief = Brief { wanted, launch_of: &|kernel| unit.launch_of(kernel), read_file: &read_buffer };
+        let mut review = rules::check_module(&image.module, brief);
+        review.kernels.extend(image.passed_over.iter().map(verdict_from_outline));
+        findings.extend(review.findings);
+        self.problems.extend(review.problems.into_iter().chain(image.module.problems.clone()));
         let (target, has_cubin) = (image.module.target, image.cubin.is_some());
-        self.images.push(ExaminedImage { target, has_cubin, checked: verdict.checked, findings });
+        self.images.push(ExaminedImage { target, has_cubin, kernels: review.kernels, findings });
     }
 
-    fn add_unused(&mut self, builder: Builder, input: &Input, image: &Image) {
+    fn add_unused(&mut self, unit: &Unit, builder: Builder, input: &Input, image: &Image) {
         let unused = match unused::find(builder, input, image) {
             Ok(unused) => unused,
             Err(error) => {
@@ -108,7 +132,7 @@ impl Examined {
             let wanted = |function: &Function| {
                 builder.kernels.selects(&function.name) && unused::is_among(function, definitions)
             };
-            self.add(kept, &wanted, Vec::new());
+            self.add(unit, kept, &wanted, Vec::new());
         }
         if builder.kernels.0.is_empty() {
             self.problems.extend(unused.problems);

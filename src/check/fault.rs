@@ -141,7 +141,7 @@ impl<'a> Fault<'a> {
                 input
                     .checked
                     .iter()
-                    .filter(|(_, names)| names.contains(kernel))
+                    .filter(|(_, names)| names.contains_key(kernel))
                     .filter_map(|(target, _)| *target),
             );
             let same_kernel = input.findings.iter().filter(|other| other.finding.kernel == *kernel);

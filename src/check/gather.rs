@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::examine::{Examined, ExaminedImage};
-use super::{Identity, InputReport, InputStatus, Reported, Unit, place};
+use super::{Identity, InputReport, InputStatus, Reported, Rerun, Unit, place, shortest_name};
 use crate::input::{Content, Input, InputError, Plan, paths};
 use crate::ir::Target;
-use crate::toolkit::{Guess, Origin, ToolError};
+use crate::launch::Engine;
+use crate::toolkit::{Guess, Origin, ToolError, Toolkit};
 
 /// `results` has one element for each of the plan's recipes.
 pub fn gather(
@@ -89,9 +90,28 @@ fn guessed(guess: &Guess, refusal: Option<&str>) -> Option<String> {
 }
 
 impl InputReport {
+    pub(super) fn add_reproducers(&mut self, toolkit: Option<&Toolkit>) {
+        for found in &mut self.findings {
+            let Some(run) = &found.finding.shown_by else { continue };
+            let kernel =
+                shortest_name(&found.finding.kernel, self.checked[&found.target].keys().map(|name| &**name));
+            let rerun =
+                Rerun { unit: &self.unit, toolkit, kernel, target: found.target, engine: Engine::Sim };
+            found.reproducer = rerun.command(&[&run.launch[..], &run.schedule].concat());
+        }
+    }
+
     fn absorb(&mut self, examined: Examined, input: &Input) {
-        for ExaminedImage { target, has_cubin, checked, findings } in examined.images {
-            self.checked.entry(target).or_default().extend(checked);
+        for ExaminedImage { target, has_cubin, kernels, findings } in examined.images {
+            for mut kernel in kernels {
+                place::locate_sites(&mut kernel, input, has_cubin);
+                // A library may hold one kernel in several images.
+                let known = self.checked.entry(target).or_default();
+                if known.get(&kernel.symbol).is_none_or(|other| other.verdict() > kernel.verdict()) {
+                    known.insert(kernel.symbol.clone(), kernel);
+                }
+            }
+            self.checked.entry(target).or_default();
             self.findings.extend(findings.into_iter().map(|mut finding| {
                 let is_in_assembly = place::locate(&mut finding, input, has_cubin);
                 Reported {
@@ -100,6 +120,7 @@ impl InputReport {
                     is_in_assembly,
                     identity: Identity::default(),
                     confirmation: None,
+                    reproducer: None,
                 }
             }));
         }

@@ -12,6 +12,7 @@ mod memo;
 mod names;
 mod outcome;
 mod place;
+mod rerun;
 pub mod suppress;
 mod unused;
 
@@ -26,6 +27,7 @@ use crate::input::{self, Builder, Content, Extent, Input, InputError, KernelFilt
 use crate::launch::{LaunchOptions, StatedLaunch};
 use crate::toolkit::{Flags, Toolkit};
 pub use baseline::Baseline;
+pub use examine::read_buffer;
 use examine::{Examined, examine};
 pub use fault::{Fault, faults};
 pub use identity::{Identity, identify};
@@ -33,6 +35,7 @@ pub use memo::Memo;
 use memo::Memoized;
 pub use names::KernelNames;
 pub use outcome::*;
+pub use rerun::{Rerun, shortest_name};
 
 const NO_DEVICE_CODE: &str = "it has no device code";
 
@@ -128,7 +131,9 @@ impl Checker<'_> {
         let check = |(position, recipe)| (position, self.check_recipe(unit, &input, recipe));
         let results: BTreeMap<_, _> = queue.into_iter().par_bridge().map(check).collect();
         let results = results.into_values().collect();
-        gather::gather(unit, &input, plan, results)
+        let mut report = gather::gather(unit, &input, plan, results);
+        report.add_reproducers(self.toolkit);
+        report
     }
 
     fn check_recipe(&self, unit: &Unit, input: &Input, recipe: &Recipe) -> Result<Examined, InputError> {

@@ -24,8 +24,10 @@ pub struct KernelNames<'a> {
 impl<'a> KernelNames<'a> {
     pub fn among(inputs: &'a [InputReport]) -> KernelNames<'a> {
         let families = move || {
-            let symbols: BTreeSet<_> =
-                inputs.iter().flat_map(|input| input.checked.values().flatten()).collect();
+            let symbols: BTreeSet<_> = inputs
+                .iter()
+                .flat_map(|input| input.checked.values().flat_map(|kernels| kernels.keys()))
+                .collect();
             let mut families = Families::new();
             for symbol in symbols {
                 families.entry(template_name(symbol)).or_default().insert(demangle(symbol));

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Identity, Unit};
 use crate::ir::{SourceLine, Target};
 use crate::launch::Engine;
-use crate::rules::{Finding, Label};
+use crate::rules::{Finding, KernelVerdict, Label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -29,8 +29,8 @@ pub struct InputReport {
     pub notes: Vec<String>,
     /// Nobody named its targets.
     pub has_default_targets: bool,
-    /// By target, the linker names of the kernels and lone device functions that were checked.
-    pub checked: BTreeMap<Option<Target>, BTreeSet<Arc<str>>>,
+    /// By target and linker name, the kernels and lone device functions that were checked.
+    pub checked: BTreeMap<Option<Target>, BTreeMap<Arc<str>, KernelVerdict>>,
     /// One for each rule, kernel, place and target.
     pub findings: Vec<Reported>,
     /// The findings that a comment or the baseline took out.
@@ -64,9 +64,15 @@ impl InputReport {
             .extend(self.findings.extract_if(.., |found| is_accepted(found)).map(|found| found.identity));
     }
 
+    pub fn verdicts(&self) -> impl Iterator<Item = (Option<Target>, &KernelVerdict)> {
+        self.checked
+            .iter()
+            .flat_map(|(&target, kernels)| kernels.values().map(move |kernel| (target, kernel)))
+    }
+
     /// How many different functions were checked.
     pub fn kernels(&self) -> usize {
-        self.checked.values().flatten().collect::<BTreeSet<_>>().len()
+        self.checked.values().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>().len()
     }
 }
 
@@ -81,6 +87,8 @@ pub struct Reported {
     /// Filled in by [`super::identify`].
     pub identity: Identity,
     pub confirmation: Option<Confirmation>,
+    /// The shell command that shows it in the simulator.
+    pub reproducer: Option<String>,
 }
 
 impl Reported {
@@ -94,8 +102,12 @@ impl Reported {
     }
 
     pub fn target_name(&self) -> String {
-        self.target.map_or("unknown".to_owned(), |target| target.to_string())
+        target_name(self.target)
     }
+}
+
+pub fn target_name(target: Option<Target>) -> String {
+    target.map_or("unknown".to_owned(), |target| target.to_string())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

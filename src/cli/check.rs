@@ -1,10 +1,11 @@
 //! `warplock check`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
-use super::config::Configs;
+use super::config::{Configs, Required};
 use super::output::{self, Output};
 use super::select::{Project, Selection, Shard};
 use super::{Outcome, Status, ToolkitOptions, affected, confirm, git, print, progress, tell};
@@ -13,7 +14,7 @@ use crate::check::{self, Baseline, Checker, InputReport, InputStatus, Memo, libr
 use crate::input::{Extent, KernelFilter, paths};
 use crate::ir::Target;
 use crate::report::{self, Format, Style, counted};
-use crate::rules::Severity;
+use crate::rules::{Severity, Verdict};
 use crate::toolkit::{Cache, Flags};
 
 #[derive(Args)]
@@ -33,6 +34,9 @@ pub struct Arguments {
     /// The least severity that gives exit status 1
     #[arg(long, value_enum, value_name = "SEVERITY", default_value = "warning")]
     fail_on: FailOn,
+    /// Give exit status 1 for any kernel with a lesser verdict
+    #[arg(long, value_enum, value_name = "VERDICT")]
+    require: Option<Required>,
     /// Show notes too: code that is sound here, but only just
     #[arg(long)]
     notes: bool,
@@ -125,8 +129,30 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
         let config = project.configs.of(&input.unit.path)?;
         library::lead_with_own_lines(input, |file| config.excludes(file));
     }
-    print(&report::render(&inputs, arguments.format, style(arguments, &root)))?;
-    Ok(status(&inputs, arguments)?.max(confirmed))
+    let mut met = Status::Clean;
+    let mut strictest = None;
+    for input in &inputs {
+        let required = arguments.require.or(project.configs.of(&input.unit.path)?.require).map(Verdict::from);
+        let short = input
+            .verdicts()
+            .filter(|(_, kernel)| Some(kernel.verdict()) < required)
+            .map(|(_, kernel)| &kernel.symbol);
+        if let (Some(required), count @ 1..) = (required, short.collect::<BTreeSet<_>>().len()) {
+            tell(&format!(
+                "error: {}: {} not {required}, which is required",
+                input.unit.name(),
+                counted(count, "kernel")
+            ));
+            met = Status::Findings;
+        }
+        strictest = strictest.max(required);
+    }
+    print(&report::render(
+        &inputs,
+        arguments.format,
+        Style { required: strictest, ..style(arguments, &root) },
+    ))?;
+    Ok(status(&inputs, arguments)?.max(confirmed).max(met))
 }
 
 fn select(
@@ -241,6 +267,7 @@ fn style<'a>(arguments: &Arguments, root: &'a Path) -> Style<'a> {
         color: super::has_colour(),
         width: super::width(),
         shown_from: if shows_notes { Severity::Note } else { Severity::Warning },
+        required: None,
         root,
         shard: arguments.shard.map(|shard| (shard.index, shard.count)),
     }
@@ -248,7 +275,7 @@ fn style<'a>(arguments: &Arguments, root: &'a Path) -> Style<'a> {
 
 /// A name that selects nothing is an error, unless its kernel may be in a part that was left out.
 fn report_unmatched(inputs: &[InputReport], arguments: &Arguments) -> Outcome<()> {
-    let checked = inputs.iter().flat_map(|input| input.checked.values().flatten());
+    let checked = inputs.iter().flat_map(|input| input.checked.values().flat_map(|kernels| kernels.keys()));
     let filter = KernelFilter(arguments.kernel.clone());
     let unmatched = filter.unmatched(&checked.map(|name| &**name).collect::<Vec<_>>());
     let message = format!("no kernel matches --kernel {}", unmatched.join(" or "));

@@ -12,7 +12,7 @@ use crate::check::InputReport;
 use crate::input::{paths, text};
 use crate::ir::InvalidTarget;
 use crate::launch::{InvalidLaunch, StatedLaunch};
-use crate::rules::{Rule, Severity};
+use crate::rules::{Rule, Severity, Verdict};
 use crate::suggest;
 use crate::toolkit::{Flags, FlagsError};
 
@@ -30,6 +30,7 @@ struct Document {
     build_dir: Option<PathBuf>,
     baseline: Option<PathBuf>,
     launches: Vec<String>,
+    require: Option<Required>,
     rules: BTreeMap<Rule, Level>,
 }
 
@@ -42,6 +43,23 @@ enum Level {
     Error,
 }
 
+#[derive(Clone, Copy, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Required {
+    /// Checked or proved
+    Checked,
+    Proved,
+}
+
+impl From<Required> for Verdict {
+    fn from(required: Required) -> Verdict {
+        match required {
+            Required::Checked => Verdict::Checked,
+            Required::Proved => Verdict::Proved,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Config {
     /// With the configured targets.
@@ -49,6 +67,7 @@ pub struct Config {
     pub build_dir: Option<PathBuf>,
     pub baseline: Option<PathBuf>,
     pub launches: Vec<StatedLaunch>,
+    pub require: Option<Required>,
     exclude: Option<Gitignore>,
     rules: BTreeMap<Rule, Level>,
 }
@@ -116,6 +135,7 @@ impl Config {
                 .collect::<Result<_, _>>()?,
             exclude: Some(exclude.build()?),
             rules: document.rules,
+            require: document.require,
         })
     }
 

@@ -76,8 +76,8 @@ impl Options {
             let filter = KernelFilter(vec![kernel.clone()]);
             if !inputs
                 .iter()
-                .flat_map(|input| input.checked.values().flatten())
-                .any(|name| filter.selects(name))
+                .flat_map(InputReport::verdicts)
+                .any(|(_, kernel)| filter.selects(&kernel.symbol))
             {
                 tell(&printable(&format!(
                     "note: a launch is stated for `{kernel}`, but no such kernel was checked"

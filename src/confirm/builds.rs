@@ -13,7 +13,7 @@ use super::subject::{DEFAULT_ARCH, SubjectError};
 use crate::check::Unit;
 use crate::input::{Builder, Content, Input, KernelFilter, demangle};
 use crate::ir::Target;
-use crate::rules::Rule;
+use crate::rules::{Rule, Symptom};
 use crate::toolkit::Toolkit;
 
 /// A kernel, a target, and whether `-G` is added.
@@ -37,9 +37,9 @@ pub enum Rebuild {
 
 impl Rebuild {
     pub fn for_finding(rule: Rule, built: Target) -> Option<Rebuild> {
-        match rule {
-            Rule::HoistedPoll => Some(Rebuild::Unoptimised),
-            Rule::DivergentLock | Rule::DivergentWait if built.has_old_scheduling() => {
+        match rule.symptom() {
+            Symptom::BlindSpin => Some(Rebuild::Unoptimised),
+            symptom if symptom.is_starvation() && built.has_old_scheduling() => {
                 let own = Target::from(built.real);
                 Some(Rebuild::Yielding(if own.has_old_scheduling() { DEFAULT_ARCH.into() } else { own }))
             }

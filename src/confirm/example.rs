@@ -1,13 +1,14 @@
 //! Launches that show a finding, or a sound lock, to a reader.
 
-use super::guess::Guess;
 use super::search::FULL_EFFORT;
-use super::trial::{Case, Trial, Verdict};
-use super::{Builds, Confirmer, vary};
+use super::trial::{Case, Trial, TrialEnd};
+use super::{Builds, Confirmer};
 use crate::check::Reported;
 use crate::ir::WARP_SIZE;
 use crate::launch::{Dim3, Launch};
 use crate::rules::{Effect, Severity};
+use crate::search::guess::Guess;
+use crate::search::vary;
 use crate::sim::BranchOrder;
 
 /// Blocks, and the threads of each, in which a lock or a flag is likely to have a rival.
@@ -28,7 +29,7 @@ impl Confirmer<'_> {
     pub fn examples(&self, builds: &Builds, found: &Reported) -> Result<Vec<Example>, String> {
         let mut case = self.case(builds, found, builds.get(&found.finding.kernel, found.target)?);
         // A wrong result is confirmed with many blocks, and shown best with few.
-        case.stated = builds.unit.launch_of(&found.finding.kernel).cloned().unwrap_or_default();
+        case.stated = super::start(builds, found).0;
         let trials = if found.finding.effect == Effect::Hang && found.finding.severity > Severity::Note {
             vec![case.hanging()?]
         } else {
@@ -37,7 +38,7 @@ impl Confirmer<'_> {
         let example = |trial: Trial| Example {
             order: Some(trial.order).filter(|&order| order != case.native_order()),
             is_evidence: trial.evidence().is_some(),
-            launch: trial.launch,
+            launch: trial.probe.launch,
         };
         Ok(trials.into_iter().map(example).collect())
     }
@@ -48,22 +49,23 @@ impl Case<'_> {
     fn hanging(&self) -> Result<Trial, String> {
         let explored = self.explore()?;
         let trial = self.tidied(&explored.unlucky.unwrap_or(explored.native).best)?;
-        let is_narrow = trial.guess.shape.block.count() < WARP_SIZE as u64 && !trial.is_spatial;
-        let wider = is_narrow.then(|| reshaped(&trial.guess, trial.guess.shape.grid, WARP_SIZE as u32));
+        let is_narrow = trial.probe.guess.shape.block.count() < WARP_SIZE as u64 && !trial.probe.is_spatial;
+        let wider =
+            is_narrow.then(|| reshaped(&trial.probe.guess, trial.probe.guess.shape.grid, WARP_SIZE as u32));
         let wider = wider.and_then(|guess| self.try_guess(guess, trial.order).ok());
         Ok(wider.filter(|wider| wider.strength() >= trial.strength().max(1)).unwrap_or(trial))
     }
 
     fn finishing(&self) -> Result<Vec<Trial>, String> {
         let passes =
-            |trial: &Trial| matches!(trial.verdict, Verdict::Finished) && !trial.reached.contains(&false);
+            |trial: &Trial| matches!(trial.end, TrialEnd::Finished) && !trial.reached.contains(&false);
         let first = Guess::first(&self.subject.kernel().attributes);
         let trial = self.tidied(&self.search(first, self.native_order(), FULL_EFFORT / 4, passes)?.best)?;
         // The search may have ended a wait by setting its flag beforehand, which shows nothing.
         let plainer = |guess: Guess, route| vary::plainer(&guess, route).into_iter().next().unwrap_or(guess);
         let mut data = vec![
-            trial.guess.routes(&trial.setup).values().fold(trial.guess.clone(), plainer),
-            trial.guess.clone(),
+            trial.probe.guess.routes(&trial.probe.setup).values().fold(trial.probe.guess.clone(), plainer),
+            trial.probe.guess.clone(),
         ];
         data.dedup();
         let guesses = data

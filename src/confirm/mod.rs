@@ -1,20 +1,19 @@
 //! Runs kernels to see whether findings come true; `docs/confirm.md` describes the method.
 //!
-//! `search` varies a `guess` until a `trial` in the simulator hangs at the finding's `site`. `on_sim`
+//! `search` varies a guess until a `trial` in the simulator hangs at the finding's `spot`. `on_sim`
 //! and `on_gpu` turn that into a verdict, and `serial` does the same for wrong results.
 
 mod builds;
 mod example;
-mod guess;
+
 mod on_gpu;
 mod on_sim;
 mod search;
 mod serial;
-mod site;
+mod spot;
 mod subject;
 mod tell;
 mod trial;
-mod vary;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -25,14 +24,15 @@ use rayon::prelude::*;
 use crate::check::{Confirmation, InputReport, Reported};
 use crate::gpu::{Gpu, GpuError};
 use crate::input::{Content, Input};
-use crate::launch::Engine;
-use crate::rules::{Effect, Finding, Rule, Severity};
+use crate::launch::{Engine, LaunchOptions};
+use crate::rules::{Effect, Finding, Severity, ShownBy, Symptom};
+use crate::sim;
 use crate::toolkit::Toolkit;
 pub use builds::Builds;
 use builds::Rebuild;
 pub use example::Example;
 use on_gpu::Bench;
-use site::Site;
+use spot::Spot;
 pub use subject::{Subject, SubjectError};
 use trial::Case;
 
@@ -117,13 +117,30 @@ impl Confirmer<'_> {
     }
 
     fn case<'c>(&self, builds: &'c Builds, found: &'c Reported, subject: Rc<Subject>) -> Case<'c> {
-        let mut stated = builds.unit.launch_of(&found.finding.kernel).cloned().unwrap_or_default();
+        let (mut stated, schedule) = start(builds, found);
         if found.finding.effect == Effect::WrongResult {
             stated.grid.get_or_insert(serial::CONTENDING_BLOCKS);
         }
         let rebuild = subject.target().and_then(|target| Rebuild::for_finding(found.finding.rule, target));
-        Case { builds, site: Site::new(found, &subject), subject, stated, rebuild, spent: Default::default() }
+        Case {
+            builds,
+            spot: Spot::new(found, &subject),
+            subject,
+            stated,
+            schedule,
+            rebuild,
+            spent: Default::default(),
+        }
     }
+}
+
+/// What is fixed of the launch and the schedule: those of the run that the finding was made from, or else
+/// what the user states.
+fn start(builds: &Builds, found: &Reported) -> (LaunchOptions, sim::Options) {
+    let origin = found.finding.shown_by.as_ref().filter(|run| run.is_origin).and_then(ShownBy::parse);
+    origin.unwrap_or_else(|| {
+        (builds.unit.launch_of(&found.finding.kernel).cloned().unwrap_or_default(), sim::Options::default())
+    })
 }
 
 /// The build that the card runs for a finding. It must schedule lanes as the finding's own target does.
@@ -136,7 +153,8 @@ fn stand_in(builds: &Builds, found: &Reported, gpu: &mut Gpu) -> Result<Rc<Subje
     let (Finding { kernel, rule, .. }, target) =
         (&found.finding, found.target.map(|it| card.stand_in_for(it)));
     // A lock's control is a lone thread, but a wait's is mostly another build.
-    if let Some(target) = target.filter(|_| matches!(rule, Rule::HoistedPoll | Rule::DivergentWait))
+    if let Some(target) =
+        target.filter(|_| matches!(rule.symptom(), Symptom::BlindSpin | Symptom::StarvedWriter))
         && let Some(rebuild) = Rebuild::for_finding(*rule, target)
     {
         builds.make_both(kernel, target, rebuild);

@@ -3,12 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::Subject;
 use super::on_sim::Explored;
-use super::trial::{Case, Control, Trial, Verdict};
-use super::{Subject, vary};
+use super::trial::{Case, Control, Trial, TrialEnd};
 use crate::check::{Confirmation, ConfirmationOutcome};
 use crate::gpu::{self, Gpu, Job, Run};
 use crate::launch::{Engine, Launch, Outcome};
+use crate::search::vary;
 use crate::sim::Source;
 
 /// A race may need several launches, and one that finishes takes a millisecond.
@@ -35,24 +36,25 @@ impl Case<'_> {
     pub fn confirm_on_gpu(&self, bench: &mut Bench) -> Result<Confirmation, String> {
         let Explored { native, unlucky } = self.explore()?;
         let first = Rc::new(self.tidied(&unlucky.as_ref().unwrap_or(&native).best)?);
-        if let (Verdict::Spoilt(_) | Verdict::Finished, Some(obstacle)) =
-            (&first.verdict, self.obstacle(&first))
+        if let (TrialEnd::Spoilt(_) | TrialEnd::Finished, Some(obstacle)) =
+            (&first.end, self.obstacle(&first))
         {
             return Ok(Confirmation::inconclusive(Engine::Gpu, format!("it was not run, since {obstacle}")));
         }
-        let larger =
-            vary::larger(&first).into_iter().filter_map(|guess| self.try_guess(guess, first.order).ok());
+        let larger = vary::larger(&first.probe)
+            .into_iter()
+            .filter_map(|guess| self.try_guess(guess, first.order).ok());
         let usable = larger.filter(|trial| {
-            trial.strength() >= first.strength().min(2) && !matches!(trial.verdict, Verdict::Spoilt(_))
+            trial.strength() >= first.strength().min(2) && !matches!(trial.end, TrialEnd::Spoilt(_))
         });
         let (mut finished, mut void) = (Vec::<Launch>::new(), None);
         for trial in [first.clone()].into_iter().chain(usable.map(Rc::new)) {
-            if finished.contains(&trial.launch) {
+            if finished.contains(&trial.probe.launch) {
                 continue;
             }
             match self.attempt(bench, &trial)? {
                 Attempt::Settled(confirmation) => return Ok(confirmation),
-                Attempt::Finished => finished.push(trial.launch.clone()),
+                Attempt::Finished => finished.push(trial.probe.launch.clone()),
                 // Each of these costs a deadline and a new context.
                 Attempt::Void(reason) if void.is_some() => {
                     return Ok(Confirmation::inconclusive(Engine::Gpu, reason));
@@ -76,7 +78,7 @@ impl Case<'_> {
     }
 
     fn attempt(&self, bench: &mut Bench, trial: &Trial) -> Result<Attempt, String> {
-        let (launch, evidence) = (&trial.launch, trial.evidence());
+        let (launch, evidence) = (&trial.probe.launch, trial.evidence());
         let control = match evidence {
             Some(evidence) => evidence.control.clone(),
             None => self.with_fewer_threads(launch).into_iter().next(),
@@ -155,7 +157,7 @@ impl Case<'_> {
     /// Says so where the card ran another build than the finding is about.
     pub fn card_and_build(&self, bench: &Bench) -> String {
         let card = bench.gpu.card();
-        match self.subject.target().zip(self.site.found.target).filter(|(built, wanted)| built != wanted) {
+        match self.subject.target().zip(self.spot.found.target).filter(|(built, wanted)| built != wanted) {
             Some((built, wanted)) if built.has_old_scheduling() => {
                 format!("{card}, built as {built} to get the old scheduling of {wanted}")
             }
@@ -167,8 +169,8 @@ impl Case<'_> {
 
 /// How long the launch must run before it is more than slow. None if that is too long to wait.
 fn deadline(bench: &Bench, trial: &Trial, control: &Control, run: &Run) -> Option<Duration> {
-    let factor = match trial.verdict {
-        Verdict::Unknown(_) => 2 * trial.launch.shape.threads() / control.launch.shape.threads(),
+    let factor = match trial.end {
+        TrialEnd::Unknown(_) => 2 * trial.probe.launch.shape.threads() / control.launch.shape.threads(),
         _ => MARGIN.into(),
     };
     let needed = run.elapsed.saturating_mul(factor.try_into().unwrap_or(u32::MAX)).max(bench.timeout);

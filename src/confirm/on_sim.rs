@@ -2,11 +2,11 @@
 
 use clap::ValueEnum;
 
-use super::guess::Guess;
 use super::search::{FULL_EFFORT, Searched};
-use super::trial::{Case, Evidence, Trial, Verdict};
+use super::trial::{Case, Evidence, Trial, TrialEnd};
 use crate::check::{Confirmation, ConfirmationOutcome};
 use crate::launch::Engine;
+use crate::search::guess::Guess;
 
 /// What the simulator found for a hang, under both branch orders.
 pub struct Explored {
@@ -22,7 +22,7 @@ impl Case<'_> {
         let mut explored = Explored { native: self.find_hang(first, order, FULL_EFFORT)?, unlucky: None };
         if explored.native.best.evidence().is_none() {
             let other =
-                self.find_hang(explored.native.best.guess.clone(), order.opposite(), FULL_EFFORT / 4)?;
+                self.find_hang(explored.native.best.probe.guess.clone(), order.opposite(), FULL_EFFORT / 4)?;
             explored.unlucky = other.best.evidence().is_some().then_some(other);
         }
         Ok(explored)
@@ -35,7 +35,7 @@ impl Case<'_> {
             (Some(evidence), _) => self.proved(&trial, evidence),
             (None, Some(obstacle)) => Confirmation::inconclusive(Engine::Sim, obstacle),
             (None, None) => {
-                let (count, shape) = (native.launches, trial.launch.shape);
+                let (count, shape) = (native.launches, trial.probe.launch.shape);
                 let tried = format!(
                     "{shape} reached it and finished, and none of {count} launches hung there under either branch order"
                 );
@@ -46,27 +46,28 @@ impl Case<'_> {
 
     /// Why the best trial says nothing about the finding, if it does not.
     pub fn obstacle(&self, trial: &Trial) -> Option<String> {
-        let cause = match &trial.verdict {
-            Verdict::Spoilt(cause) | Verdict::Unknown(cause) => format!("in the nearest, {cause}"),
-            Verdict::Finished if !trial.reached[0] => "none came to this place".to_owned(),
-            Verdict::Finished | Verdict::Hang(_) => return None,
+        let cause = match &trial.end {
+            TrialEnd::Spoilt(cause) | TrialEnd::Unknown(cause) => format!("in the nearest, {cause}"),
+            TrialEnd::Finished if !trial.reached[0] => "none came to this place".to_owned(),
+            TrialEnd::Finished | TrialEnd::Hang(_) => return None,
         };
         Some(format!("no launch was found that tests it: {cause}. State one with --launch."))
     }
 
     fn proved(&self, trial: &Trial, evidence: &Evidence) -> Confirmation {
-        let mut detail = format!("{} never ends: {}.", trial.launch.shape, self.describe_hang(evidence));
+        let mut detail =
+            format!("{} never ends: {}.", trial.probe.launch.shape, self.describe_hang(evidence));
         detail += &match &evidence.control {
             Some(control) => format!(" As a control, {} finished.", control.describe()),
             None => " No smaller launch finishes, but the kernel itself brings this state about.".to_owned(),
         };
-        let mut options = Vec::new();
+        let mut options = self.schedule.schedule();
         if let Some(order) = trial.order.to_possible_value().filter(|_| trial.order != self.native_order()) {
             detail += " This takes the other branch order than the target's cards are known to use: there the \
                        kernel finishes only by the luck of that order, which nothing promises.";
-            options = vec!["--branch-order".to_owned(), order.get_name().to_owned()];
+            options.extend(["--branch-order", order.get_name()].map(str::to_owned));
         }
-        let reproducer = self.reproducer(Engine::Sim, &trial.launch, &options);
+        let reproducer = self.reproducer(Engine::Sim, &trial.probe.launch, &options);
         Confirmation { reproducer, ..Confirmation::new(Engine::Sim, ConfirmationOutcome::Confirmed, detail) }
     }
 }

@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use super::guess::{self, Block, Cell, Guess, Route};
-use super::trial::{Case, Trial, Verdict};
-use super::vary;
+use super::trial::{Case, Trial, TrialEnd};
+use crate::launch::Value;
+use crate::search::guess::{self, Block, Cell, Guess};
+use crate::search::{Probe, vary};
 use crate::sim::{BranchOrder, Source};
 
 /// In warp instructions, like [`Case::spent`].
@@ -31,13 +32,13 @@ impl Case<'_> {
         effort: u64,
         is_enough: impl Fn(&Trial) -> bool,
     ) -> Result<Searched, String> {
-        let constants = self.site.constants(&self.subject);
+        let constants = self.spot.constants(&self.subject);
         let mut limit = self.spent.get() + effort;
         let mut best = Rc::new(self.try_guess(start, order)?);
-        let mut tried = FxHashSet::from_iter([best.launch.to_options()]);
+        let mut tried = FxHashSet::from_iter([best.probe.launch.to_options()]);
         let mut behaviours = FxHashSet::from_iter([best.signature()]);
         // The untried neighbours of each trial that did something new, and a queue of those trials.
-        let mut neighbours = vec![(best.clone(), vary::neighbours(&best, &constants).into_iter())];
+        let mut neighbours = vec![(best.clone(), best.neighbours(&constants).into_iter())];
         let mut queue = BinaryHeap::from([(promise(&best), Reverse(0))]);
         while let Some(&(_, Reverse(position))) = queue.peek() {
             if best.strength() > 0 {
@@ -50,15 +51,17 @@ impl Case<'_> {
                 queue.pop();
                 continue;
             };
-            if !tried.insert(self.launch(&guess).to_options()) {
+            if !tried.insert(self.searched().launch(&guess).to_options()) {
                 continue;
             }
-            let trial =
-                self.try_guess(guess, order).ok().filter(|it| !it.has_idle_pointer(&neighbours[position].0));
+            let trial = self
+                .try_guess(guess, order)
+                .ok()
+                .filter(|it| !it.probe.has_idle_pointer(&neighbours[position].0.probe));
             let Some(trial) = trial.map(Rc::new) else { continue };
             if behaviours.insert(trial.signature()) {
                 queue.push((promise(&trial), Reverse(neighbours.len())));
-                neighbours.push((trial.clone(), vary::neighbours(&trial, &constants).into_iter()));
+                neighbours.push((trial.clone(), trial.neighbours(&constants).into_iter()));
             }
             if is_enough(&trial) || rank(&trial) > rank(&best) {
                 best = trial;
@@ -73,8 +76,8 @@ impl Case<'_> {
             self.search(start, order, effort, |trial| trial.strength() == DECISIVE)?;
         if best.strength() > 0 {
             best = self.first_as_good(best, vary::plainest);
-            for route in best.guess.routes(&best.setup).values() {
-                best = self.first_as_good(best, |trial| vary::plainer(&trial.guess, route));
+            for route in best.probe.guess.routes(&best.probe.setup).values() {
+                best = self.first_as_good(best, |probe| vary::plainer(&probe.guess, route));
             }
             best = self.first_as_good(best, vary::smaller);
         }
@@ -82,8 +85,9 @@ impl Case<'_> {
     }
 
     /// The first of a trial's `variants` that is as good evidence, or else the trial.
-    fn first_as_good(&self, trial: Rc<Trial>, variants: impl Fn(&Trial) -> Vec<Guess>) -> Rc<Trial> {
-        let mut others = variants(&trial).into_iter().filter_map(|it| self.try_guess(it, trial.order).ok());
+    fn first_as_good(&self, trial: Rc<Trial>, variants: impl Fn(&Probe) -> Vec<Guess>) -> Rc<Trial> {
+        let mut others =
+            variants(&trial.probe).into_iter().filter_map(|it| self.try_guess(it, trial.order).ok());
         // A launch that lacks the thread that would have ended the wait shows nothing.
         let found = others.find(|it| it.strength() >= trial.strength() && it.reached >= trial.reached);
         found.map_or(trial, Rc::new)
@@ -92,11 +96,8 @@ impl Case<'_> {
     /// The same trial without what it never read, which makes for a shorter reproducer, and with a control if
     /// there is any.
     pub fn tidied(&self, trial: &Trial) -> Result<Trial, String> {
-        let was_read = |offset: u64| {
-            let word = (Route { root: Source::Parameters, through: Vec::new() }, offset & !3);
-            trial.reads.iter().any(|words| words.contains(&word))
-        };
-        let mut guess = trial.guess.clone();
+        let was_read = |offset| trial.probe.has_read_parameter(offset);
+        let mut guess = trial.probe.guess.clone();
         if let Some(block) = guess.roots.get_mut(&Source::Parameters) {
             block.cells.retain(|&offset, cell| was_read(offset) || matches!(cell, Cell::Pointer(_)));
             // A card may go where the simulator did not, and eight bytes are most often a pointer.
@@ -105,13 +106,19 @@ impl Case<'_> {
                 unread.filter(|it| it.size == 8 && it.offset % 8 == 0 && !was_read(it.offset.into()));
             unread.for_each(|parameter| Block::point(block, parameter.offset.into()));
         }
-        if !trial.needs_dynamic_shared && !matches!(trial.verdict, Verdict::Unknown(_)) {
+        if !trial.probe.needs_dynamic_shared && !matches!(trial.end, TrialEnd::Unknown(_)) {
             guess.shape.shared_bytes = 0;
         }
         let tidy = self.try_guess(guess, trial.order).ok().filter(|tidy| rank(tidy) >= rank(trial));
-        let mut tidy = tidy.map_or_else(|| self.try_guess(trial.guess.clone(), trial.order), Ok)?;
+        let mut tidy = tidy.map_or_else(|| self.try_guess(trial.probe.guess.clone(), trial.order), Ok)?;
         self.add_data_control(&mut tidy);
         Ok(tidy)
+    }
+}
+
+impl Trial {
+    fn neighbours(&self, constants: &[Value]) -> Vec<Guess> {
+        vary::neighbours(&self.probe, constants, self.evidence().is_some())
     }
 }
 
@@ -121,7 +128,7 @@ fn promise(trial: &Trial) -> impl Ord + use<> {
 
 /// What to report is a clean run where there is one, even if a faulting one went further.
 fn rank(trial: &Trial) -> impl Ord + use<> {
-    let is_telling = trial.reached[0] && !matches!(trial.verdict, Verdict::Spoilt(_));
+    let is_telling = trial.reached[0] && !matches!(trial.end, TrialEnd::Spoilt(_));
     // Of two hangs that are equally good evidence, the first is the plainer.
     let progress = (trial.strength() == 0).then(|| trial.progress());
     (trial.strength(), is_telling, trial.progress().0, progress)

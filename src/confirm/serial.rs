@@ -2,13 +2,13 @@
 //!
 //! That holds only if the order of the blocks makes no difference, so both orders are run first.
 
-use super::guess::Guess;
 use super::on_gpu::Bench;
 use super::search::FULL_EFFORT;
-use super::trial::{Case, Trial, Verdict};
+use super::trial::{Case, Trial, TrialEnd};
 use crate::check::{Confirmation, ConfirmationOutcome};
 use crate::launch::{BufferIndex, Dim3, Engine, Launch, Outcome, Setup};
-use crate::rules::Rule;
+use crate::rules::Symptom;
+use crate::search::guess::Guess;
 use crate::sim::{self, BlockOrder, Ending};
 
 pub const CONTENDING_BLOCKS: Dim3 = Dim3::linear(8);
@@ -47,13 +47,13 @@ impl Case<'_> {
     }
 
     fn serial_result(&self) -> Result<(Launch, Memory), String> {
-        if !matches!(self.site.found.finding.rule, Rule::UnfencedLock | Rule::NarrowScope) {
+        if self.spot.symptom() != Symptom::LostUpdate {
             return Err(
                 "the fault is within a warp, whose lanes have no serial run to compare with.".to_owned()
             );
         }
         let is_enough =
-            |trial: &Trial| matches!(trial.verdict, Verdict::Finished) && !trial.reached.contains(&false);
+            |trial: &Trial| matches!(trial.end, TrialEnd::Finished) && !trial.reached.contains(&false);
         let first = Guess::first(&self.subject.kernel().attributes);
         let trial = self.tidied(&self.search(first, self.native_order(), FULL_EFFORT, is_enough)?.best)?;
         if !is_enough(&trial) {
@@ -62,10 +62,14 @@ impl Case<'_> {
             );
         }
         let [rising, falling] = [BlockOrder::Rising, BlockOrder::Falling].map(|block_order| {
-            self.simulated(&trial.launch, &trial.setup, sim::Options { block_order, ..Default::default() })
+            self.simulated(
+                &trial.probe.launch,
+                &trial.probe.setup,
+                sim::Options { block_order, ..Default::default() },
+            )
         });
         match rising.filter(|rising| Some(rising) == falling.as_ref()) {
-            Some(memory) => Ok((trial.launch.clone(), memory)),
+            Some(memory) => Ok((trial.probe.launch.clone(), memory)),
             None => Err("its result depends on the order of the blocks, so there is no serial result to compare with.".to_owned()),
         }
     }

@@ -1,16 +1,17 @@
 //! One kernel, built for one target.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::path::Path;
+
 use std::sync::OnceLock;
 
 use goblin::elf::{Elf, header::ET_REL};
 
+use crate::check::read_buffer;
 use crate::input::{Builder, Content, Image, Input, InputError, demangle};
 use crate::ir::{Arch, Function, FunctionKind, Module, Target};
-use crate::launch::{InvalidLaunch, Launch, MAX_BUFFER_BYTES, Setup};
-use crate::toolkit::{Toolkit, read_bounded};
+use crate::launch::{InvalidLaunch, Launch, LaunchOptions, Setup};
+use crate::search;
+use crate::toolkit::Toolkit;
 
 /// What source is built for where neither the user nor a card says otherwise.
 pub const DEFAULT_ARCH: Arch = Arch::new(90);
@@ -112,15 +113,11 @@ impl Subject {
         }
     }
 
+    pub fn with_stated<'a>(&'a self, stated: &'a LaunchOptions) -> search::Subject<'a> {
+        search::Subject { module: self.module(), kernel: self.kernel(), stated, read_file: &read_buffer }
+    }
+
     pub fn set_up(&self, launch: &Launch) -> Result<Setup, InvalidLaunch> {
-        let (attributes, block) = (&self.kernel().attributes, launch.shape.block);
-        if let Some(most) = attributes.max_threads.filter(|&most| block.count() > most.into()) {
-            return Err(InvalidLaunch(format!(
-                "the kernel's launch bounds allow a block {most} threads, not {block}"
-            )));
-        }
-        launch.shape.validate_clusters(attributes)?;
-        let read = |path: &Path| read_bounded(File::open(path)?, MAX_BUFFER_BYTES >> 20);
-        launch.set_up(attributes.parameters.as_deref(), &self.module().variables, &read)
+        self.with_stated(&LaunchOptions::default()).set_up(launch)
     }
 }

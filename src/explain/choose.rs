@@ -16,7 +16,7 @@ pub struct Topic {
 
 /// Every function that was checked, gravest first. `named` is the targets that the user asked for.
 pub fn topics(report: &InputReport, named: &[Target]) -> Vec<Topic> {
-    let kernels: BTreeSet<_> = report.checked.values().flatten().collect();
+    let kernels: BTreeSet<_> = report.checked.values().flat_map(|kernels| kernels.keys()).collect();
     let topic = |kernel: &Arc<str>| Topic { kernel: kernel.clone(), targets: targets(report, kernel, named) };
     let mut topics: Vec<_> = kernels.into_iter().map(topic).collect();
     topics.sort_by_cached_key(|it| {
@@ -28,7 +28,7 @@ pub fn topics(report: &InputReport, named: &[Target]) -> Vec<Topic> {
 /// Both of two that are named. Else the gravest, and beside it the nearest that has no fault if it has one.
 fn targets(report: &InputReport, kernel: &Arc<str>, named: &[Target]) -> Vec<Option<Target>> {
     let mut built: Vec<_> =
-        report.checked.iter().filter(|(_, all)| all.contains(kernel)).map(|(&it, _)| it).collect();
+        report.checked.iter().filter(|(_, all)| all.contains_key(kernel)).map(|(&it, _)| it).collect();
     if named.len() == 2 && built.len() == 2 {
         built.sort_by_key(|&target| named.iter().position(|&it| Some(it) == target));
         return built;
@@ -63,7 +63,7 @@ fn weight(found: &Reported) -> (Severity, bool) {
 /// What the rules say of the targets that were checked and are not `shown`.
 pub fn other_targets(report: &InputReport, kernel: &str, shown: &[Option<Target>]) -> Option<String> {
     let others =
-        report.checked.iter().filter(|(target, all)| all.contains(kernel) && !shown.contains(target));
+        report.checked.iter().filter(|(target, all)| all.contains_key(kernel) && !shown.contains(target));
     let verdicts = others.filter_map(|(&target, _)| {
         let fault =
             findings(report, kernel, target).into_iter().find(|it| it.finding.severity > Severity::Note);

@@ -22,7 +22,7 @@ mod waits;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::analysis::{Flow, Kernel};
+use crate::analysis::{Declared, Flow, Geometry, Kernel, Proofs};
 use crate::cfg::Program;
 use crate::check::{InputReport, InputStatus, Reported};
 use crate::confirm::{Builds, Confirmer, Example, Subject, SubjectError};
@@ -106,7 +106,9 @@ impl<'a> Explainer<'a> {
         }
         let program = Program::new(&module);
         let flow = Flow::new(&program, root).map_err(|why| why.to_string())?;
-        let kernel = Kernel::new(&flow);
+        let declared = Declared::new(&flow.root().attributes, Geometry::default());
+        let proofs = Proofs::new(&flow, &declared);
+        let kernel = Kernel::new(&flow, &proofs, declared.geometries[0]);
         let build = Build {
             input: &self.report.unit.path,
             subject: &subject,
@@ -163,6 +165,7 @@ fn goal(kernel: &Kernel, target: Option<Target>) -> Reported {
         source: Vec::new(),
     };
     let finding = Finding {
+        shown_by: None,
         rule: Rule::FragileLock,
         severity: Severity::Note,
         effect: Effect::Hang,
@@ -171,5 +174,12 @@ fn goal(kernel: &Kernel, target: Option<Target>) -> Reported {
         help: String::new(),
         labels: vec![label],
     };
-    Reported { finding, target, is_in_assembly: false, identity: Default::default(), confirmation: None }
+    Reported {
+        finding,
+        target,
+        is_in_assembly: false,
+        identity: Default::default(),
+        confirmation: None,
+        reproducer: None,
+    }
 }

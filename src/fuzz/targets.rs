@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::seeds::TOOLKIT;
 use crate::frontend::{ptx, sass};
-use crate::input::{Content, Cubin, Database, Input, KernelFilter, demangle, is_harmless};
+use crate::input::{Content, Cubin, Database, Input, KernelFilter, demangle, pass_over};
 use crate::ir::{Function, Module, Parameter, Variable};
 use crate::launch::{Argument, Dim3, Launch, Shape, StatedLaunch};
 use crate::report::witness;
@@ -36,7 +36,7 @@ pub fn binary(file: &Path, listing: &str) -> bool {
             for code in cubin.functions() {
                 black_box((
                     demangle(code.name),
-                    sass::raw::decode(code.bytes, cubin.target().real).map(|code| is_harmless(&code)),
+                    sass::raw::decode(code.bytes, cubin.target().real).map(|code| pass_over("", &code)),
                 ));
             }
             analyse_and_run(&module);
@@ -47,9 +47,12 @@ pub fn binary(file: &Path, listing: &str) -> bool {
 
 /// Whether any function could be checked.
 fn analyse_and_run(module: &Module) -> bool {
-    let verdict = rules::check_module(module, &|_| true);
+    let verdict = rules::check_module(
+        module,
+        rules::Brief { wanted: &|_| true, launch_of: &|_| None, read_file: &|path| std::fs::read(path) },
+    );
     module.functions.iter().take(2).for_each(|function| simulate(module, function));
-    !verdict.checked.is_empty()
+    !verdict.kernels.is_empty()
 }
 
 fn simulate(module: &Module, kernel: &Function) {

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use super::assemble::{assemble, ptx_arch};
 use super::cubin::Cubin;
 use super::fatbin::{EntryKind, Packing};
 use super::outline::{Definition, outline};
-use super::{
-    Content, Extent, Input, InputError, KernelFilter, Plan, Recipe, disassemble, launches, plan, text,
-};
+use super::{Content, Extent, Input, InputError, KernelFilter, Plan, Recipe, launches, plan, text};
 use crate::frontend::{ptx, sass};
 use crate::ir::{Arch, Module, Target};
 use crate::toolkit::{self, Compiled, Dependencies, Flags, Pass, Source, Toolkit, Translation};
@@ -21,7 +18,7 @@ pub struct Image {
     /// Its `target` is as exact as the input allows.
     pub module: Module,
     /// The kernels that are not in `module` because their outline shows them to be harmless.
-    pub passed_over: Vec<Arc<str>>,
+    pub passed_over: Vec<super::PassedOver>,
     /// A listing has none, nor has PTX that was not assembled.
     pub cubin: Option<Vec<u8>>,
     /// What the cubin was assembled from, where that happened here.
@@ -65,11 +62,7 @@ impl Builder<'_> {
     ) -> Result<Vec<T>, InputError> {
         match (&input.content, recipe) {
             (Content::Listing(text), Recipe::Read(named)) => {
-                let sift = |module: Module| match extent {
-                    Extent::Whole => module.into(),
-                    Extent::Suspects => disassemble::sift(module, self.kernels),
-                };
-                let read = |image: sass::Image| image.read_in_parts(|module| take(sift(module)));
+                let read = |image: sass::Image| image.read_in_parts(|module| take(module.into()));
                 Ok(images_in(text, named)?.into_iter().flat_map(read).collect())
             }
             _ => Ok(vec![take(self.build_to(extent, input, recipe)?)]),

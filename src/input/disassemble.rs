@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::cubin::{Code, Cubin};
-use super::{Builder, Image, InputError, KernelFilter, sieve};
+use super::{Builder, Image, InputError, sieve};
 use crate::frontend::sass::{self, raw};
-use crate::ir::{Function, FunctionKind, Module, Target};
+use crate::ir::{Function, Module, Target};
 
 /// How much of an image is looked at closely.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,10 +42,12 @@ impl Builder<'_> {
         if is_sifted || !functions.iter().any(|code| self.kernels.selects(code.name)) {
             functions.retain(|code| self.kernels.selects(code.name));
         }
-        let is_harmless =
-            |bytes| raw::decode(bytes, target.real).is_some_and(|code| sieve::is_harmless(&code));
-        let harmless = functions.extract_if(.., |code| is_sifted && is_harmless(code.bytes));
-        let passed_over = harmless.map(|code| code.name.into()).collect();
+        let mut passed_over = Vec::new();
+        functions.retain(|code| {
+            let outline = is_sifted.then(|| raw::decode(code.bytes, target.real)).flatten();
+            let simple = outline.and_then(|outline| sieve::pass_over(code.name, &outline));
+            simple.map(|kernel| passed_over.push(kernel)).is_none()
+        });
         let twins = if is_sifted { take_twins(&mut functions) } else { Vec::new() };
 
         let (mut module, mut other) = (Module::default(), T::default());
@@ -73,20 +75,6 @@ impl Builder<'_> {
         module.target = Some(target);
         Ok((Image { module, passed_over, cubin: Some(bytes), ..Image::default() }, other))
     }
-}
-
-/// Passes over the harmless kernels of a listing, as [`Builder::disassemble`] does those of a cubin.
-pub(super) fn sift(mut module: Module, kernels: &KernelFilter) -> Image {
-    let is_alone = module.functions.len() == 1;
-    let is_harmless = |function: &mut Function| {
-        is_alone
-            && function.kind == FunctionKind::Kernel
-            && function.problems.is_empty()
-            && kernels.selects(&function.name)
-            && raw::outline(function).is_some_and(|code| sieve::is_harmless(&code))
-    };
-    let passed_over = module.functions.extract_if(.., is_harmless).map(|function| function.name).collect();
-    Image { passed_over, ..module.into() }
 }
 
 /// Takes out the functions whose code is that of an earlier one, and gives their names with that one's.

@@ -38,8 +38,9 @@ pub use disassemble::Extent;
 pub use names::{KernelFilter, demangle, template_name};
 pub use outline::{Definition, OpenLoop};
 pub use plan::{Plan, Recipe};
+pub use sieve::PassedOver;
 #[cfg(test)]
-pub use sieve::is_harmless;
+pub use sieve::pass_over;
 pub use walk::{is_plain_cpp, sources_in, walk};
 
 use crate::frontend::{ptx, sass};

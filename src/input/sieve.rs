@@ -1,20 +1,51 @@
-//! Tells from a kernel's outline that no rule could report on it, which saves disassembling and analysing it.
+//! Proves the simplest kernels from their outline, which saves disassembling and analysing them.
 //!
-//! Every finding needs one of these: a loop that might wait or never end, a sync that some lanes might
-//! miss, an aggregated atomic, or an instruction that the outline does not vouch for.
+//! Anything else needs one of these: a loop that does not end by arithmetic alone, a sync that a branch
+//! skips or repeats, an aggregated atomic, or an instruction that the outline does not vouch for.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
+use crate::analysis::SiteKind;
 use crate::frontend::sass::raw::{RawInstruction, RawKind, Registers};
 
 /// Bounds the effort; a kernel with more is simply disassembled.
 const MAX_LOOPS: usize = 200;
 
-pub fn is_harmless(code: &[RawInstruction]) -> bool {
-    let Some(jumps) = reachable_jumps(code) else { return false };
+/// Only the generations with instructions of this size have syncs in their outline.
+const INSTRUCTION_BYTES: u32 = 16;
+
+/// A kernel that no rule could report on, and whose sites are all proved.
+#[derive(Clone, Debug)]
+pub struct PassedOver {
+    pub name: Arc<str>,
+    /// By address.
+    pub syncs: Vec<(u32, SiteKind)>,
+    pub has_loops: bool,
+}
+
+pub fn pass_over(name: &str, code: &[RawInstruction]) -> Option<PassedOver> {
+    let (jumps, is_reached) = reachable_jumps(code)?;
     let has = |kind| code.iter().any(|instruction| instruction.kind == kind);
+    let kind = |at: usize| match code[at].kind {
+        RawKind::Barrier => Some((at, SiteKind::Barrier)),
+        RawKind::WarpSync => Some((at, SiteKind::WarpSync)),
+        _ => None,
+    };
+    let syncs: Vec<_> = (0..code.len()).filter(|&at| is_reached[at]).filter_map(kind).collect();
+    let is_crossed = crossed(code.len(), jumps.iter().copied());
+    let all_meet =
+        syncs.iter().all(|&(at, _)| !is_crossed[at] && !code[at].is_guarded && !has_subroutine(code, &jumps));
     let may_aggregate = has(RawKind::Atomic) && has(RawKind::BitCount);
-    !may_aggregate && all_lanes_meet(code, &jumps) && all_loops_end(code, &jumps)
+
+    // The warp sync just before a barrier is part of it.
+    let is_prelude = |at: usize| code[at + 1..].iter().take(2).any(|next| next.kind == RawKind::Barrier);
+    let sites = syncs.into_iter().filter(|&(at, kind)| kind == SiteKind::Barrier || !is_prelude(at));
+    (all_meet && !may_aggregate && all_loops_end(code, &jumps)).then(|| PassedOver {
+        name: name.into(),
+        syncs: sites.map(|(at, kind)| (at as u32 * INSTRUCTION_BYTES, kind)).collect(),
+        has_loops: jumps.iter().any(|jump| jump.is_backward()),
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -34,8 +65,8 @@ impl Jump {
     }
 }
 
-/// The branches and calls that a thread can come to. Nothing if it can run off the code.
-fn reachable_jumps(code: &[RawInstruction]) -> Option<Vec<Jump>> {
+/// The branches and calls that a thread can come to, and which instructions. Nothing if it can run off the code.
+fn reachable_jumps(code: &[RawInstruction]) -> Option<(Vec<Jump>, Vec<bool>)> {
     let (mut jumps, mut seen, mut pending) = (Vec::new(), vec![false; code.len()], vec![0]);
     while let Some(from) = pending.pop() {
         if std::mem::replace(seen.get_mut(from)?, true) {
@@ -50,7 +81,7 @@ fn reachable_jumps(code: &[RawInstruction]) -> Option<Vec<Jump>> {
             pending.push(from + 1);
         }
     }
-    Some(jumps)
+    Some((jumps, seen))
 }
 
 /// For each of `length` instructions, whether one of `jumps` skips or repeats it.
@@ -65,14 +96,6 @@ fn crossed(length: usize, jumps: impl Iterator<Item = Jump>) -> Vec<bool> {
         Some(*depth > 0)
     });
     depths.collect()
-}
-
-/// Lanes can wait at different syncs only if one sync is optional, and one insists on its own instruction.
-fn all_lanes_meet(code: &[RawInstruction], jumps: &[Jump]) -> bool {
-    let syncs = || (0..code.len()).filter(|&at| matches!(code[at].kind, RawKind::Sync { .. }));
-    let is_crossed = crossed(code.len(), jumps.iter().copied());
-    syncs().all(|at| code[at].kind == RawKind::Sync { anywhere: true })
-        || syncs().all(|at| !is_crossed[at] && !code[at].is_guarded) && !has_subroutine(code, jumps)
 }
 
 fn has_subroutine(code: &[RawInstruction], jumps: &[Jump]) -> bool {
@@ -128,14 +151,7 @@ impl<'a> Loop<'a> {
                 _ => deciding = deciding & !instruction.writes | instruction.reads,
             }
         }
-        // If a counter has a say in going round, no state comes twice.
-        (deciding & self.written).each().any(|register| self.is_counter(register)) || self.is_arithmetic()
-    }
-
-    fn is_counter(&self, register: Registers) -> bool {
-        let mut steps = self.body.iter().filter(|instruction| !(instruction.writes & register).is_empty());
-        steps.all(|step| step.kind == RawKind::Sum)
-            && self.sources(register).is_some_and(|from| from & self.written == register)
+        self.is_arithmetic()
     }
 
     /// Whether going round depends on a register that changes, and on nothing that the loop reads from memory.

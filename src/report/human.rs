@@ -23,6 +23,7 @@ pub fn render(inputs: &[InputReport], style: Style) -> String {
     let mut text: String = shown
         .map(|fault| diagnostic(fault, style, &mut texts) + &facts(fault, style, &names) + "\n")
         .collect();
+    text += &super::verdicts::summary(inputs, style.required);
     text += &summary(inputs, &faults, style);
     text
 }
@@ -82,6 +83,9 @@ fn facts(fault: &Fault, style: Style, names: &KernelNames) -> String {
         let engine = if confirmation.engine == Engine::Gpu { "on the GPU" } else { "in the simulator" };
         add(heading, &format!("{engine}: {}", confirmation.detail), true);
         confirmation.reproducer.iter().for_each(|command| add("repeat it", command, false));
+    }
+    if let Some(command) = lead.reproducer.as_ref().filter(|_| told.is_empty()) {
+        add("see it hang", command, false);
     }
     add("help", &lead.finding.help, true);
     if fault.input().has_default_targets {

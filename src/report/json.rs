@@ -2,16 +2,40 @@
 
 use serde::Serialize;
 
-use crate::check::{Confirmation, InputReport, InputStatus, Reported};
+use crate::analysis::SiteKind;
+use crate::check::{Confirmation, InputReport, InputStatus, Reported, target_name};
 use crate::input::demangle;
-use crate::ir::SourceLine;
-use crate::rules::{self, Effect, Role, Rule, Severity};
+use crate::ir::{SourceLine, Target};
+use crate::rules::{self, Effect, KernelVerdict, Role, Rule, Severity, SiteVerdict, Verdict};
 
 #[derive(Serialize)]
 struct Document<'a> {
     version: u32,
     inputs: Vec<Input<'a>>,
     findings: Vec<Finding<'a>>,
+    kernels: Vec<Kernel<'a>>,
+}
+
+#[derive(Serialize)]
+struct Kernel<'a> {
+    input: String,
+    kernel: String,
+    symbol: &'a str,
+    target: String,
+    verdict: Verdict,
+    assumptions: &'a [String],
+    launches: &'a [String],
+    sites: Vec<Site<'a>>,
+}
+
+#[derive(Serialize)]
+struct Site<'a> {
+    kind: SiteKind,
+    verdict: Verdict,
+    reason: &'a str,
+    address: u32,
+    file: Option<&'a str>,
+    line: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -38,6 +62,8 @@ struct Finding<'a> {
     labels: Vec<Label<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     confirmation: Option<&'a Confirmation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reproducer: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -57,6 +83,10 @@ pub fn render(inputs: &[InputReport]) -> String {
         version: 1,
         inputs: inputs.iter().map(input).collect(),
         findings: findings.collect(),
+        kernels: inputs
+            .iter()
+            .flat_map(|input| input.verdicts().map(|(target, it)| kernel(input, target, it)))
+            .collect(),
     })
 }
 
@@ -85,6 +115,7 @@ fn finding<'a>(input: &InputReport, found: &'a Reported) -> Finding<'a> {
         fingerprint: found.identity.fingerprint(),
         labels: finding.labels.iter().map(label).collect(),
         confirmation: found.confirmation.as_ref(),
+        reproducer: found.reproducer.as_deref(),
     }
 }
 
@@ -97,5 +128,30 @@ fn label(label: &rules::Label) -> Label<'_> {
         file: label.source.first().map(|place| &*place.file),
         line: label.source.first().map(|place| place.line),
         called_from: label.source.get(1..).unwrap_or_default(),
+    }
+}
+
+fn kernel<'a>(input: &InputReport, target: Option<Target>, kernel: &'a KernelVerdict) -> Kernel<'a> {
+    Kernel {
+        input: input.unit.name(),
+        kernel: demangle(&kernel.symbol),
+        symbol: &kernel.symbol,
+        target: target_name(target),
+        verdict: kernel.verdict(),
+        assumptions: &kernel.assumptions,
+        launches: &kernel.launches,
+        sites: kernel.sites.iter().map(site).collect(),
+    }
+}
+
+fn site(site: &SiteVerdict) -> Site<'_> {
+    let place = site.source.first();
+    Site {
+        kind: site.kind,
+        verdict: site.verdict,
+        reason: &site.reason,
+        address: site.address,
+        file: place.map(|place| &*place.file),
+        line: place.map(|place| place.line),
     }
 }

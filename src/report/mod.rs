@@ -9,6 +9,7 @@ mod json;
 mod line_hash;
 mod sarif;
 mod snippet;
+mod verdicts;
 pub mod witness;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +18,7 @@ use std::path::Path;
 use crate::check::{Fault, InputReport, InputStatus, KernelNames};
 use crate::input::paths;
 use crate::ir::Target;
-use crate::rules::{Effect, Finding, Severity};
+use crate::rules::{Effect, Finding, Severity, Verdict};
 
 const ABOUT_DEFAULT_TARGETS: &str = "these were the default targets; name those that you ship with \
                                      `--arch sm_80,sm_90`, or as `targets` in warplock.toml";
@@ -44,6 +45,7 @@ pub struct Style<'a> {
     pub width: usize,
     /// Less severe findings are only counted.
     pub shown_from: Severity,
+    pub required: Option<Verdict>,
     /// What paths start from in the formats for code hosts.
     pub root: &'a Path,
     /// Which of how many parts of the project was checked.

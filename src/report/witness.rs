@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::counted;
 use crate::input::{demangle, paths};
 use crate::ir::SourceLine;
-use crate::sim::{Ending, Group, Mbarrier, Place, Witness, Word};
+use crate::sim::{Ending, Group, Mbarrier, Place, PolledWord, Witness};
 
 /// Longer lists are cut in the text; JSON has them whole.
 const SHOWN: usize = 8;
@@ -93,7 +93,7 @@ fn warps(witness: &Witness) -> Vec<String> {
     entries.into_iter().map(entry).collect()
 }
 
-fn word(word: &Word) -> String {
+fn word(word: &PolledWord) -> String {
     if let Some(Mbarrier { expected, pending, bytes, .. }) = word.mbarrier {
         let lacks = format!("lacks {pending} of {expected} arrivals");
         return match bytes {
@@ -142,7 +142,7 @@ pub fn json(ending: &Ending) -> Value {
             place_json(&incident.place, json!({ "reason": incident.reason, "accessed": incident.address }))
         }
         Ending::Hang(witness) => {
-            let word = |word: &Word| {
+            let word = |word: &PolledWord| {
                 json!({
                     "location": word.location,
                     "value": word.value,

@@ -2,12 +2,16 @@
 
 use std::rc::Rc;
 
-use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, EventId, Kernel, Mismatch, Needs, Stop, ValueId, Warp};
+use super::scene::event_at;
+use super::{Definition, Draft, Effect, Missed, Page, Role, Scene, Severity, Symptom};
+use crate::analysis::{Action, EventId, Kernel, Needs, ValueId, Warp};
 use crate::ir::{Reconvergence, WARP_SIZE};
+use crate::sim::Place;
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run,
+    symptom: Symptom::Meeting,
     page: Page {
         summary: "A block or named barrier that some live threads do not reach, reach elsewhere, or cannot fill",
         what: "- Lanes of one warp that wait at different barriers, as after a bounds check or a loop that some lanes run\n  \
@@ -51,35 +55,55 @@ const COUNT_HELP: &str =
     "give the barrier the number of threads that really arrive, rounded up to whole warps";
 
 fn check(kernel: &Kernel) -> Vec<Draft> {
-    let elsewhere = kernel.mismatches().iter().filter_map(|mismatch| met_elsewhere(kernel, mismatch));
+    let elsewhere = kernel
+        .mismatches()
+        .iter()
+        .filter_map(|mismatch| met_elsewhere(kernel, Missed::in_sample(kernel, mismatch)));
     let unfilled = kernel.flow.events().filter_map(|(id, _)| cannot_fill(kernel, id));
     elsewhere.chain(skipped_by_waiter(kernel)).chain(unfilled).collect()
 }
 
-fn met_elsewhere(kernel: &Kernel, mismatch: &Mismatch) -> Option<Draft> {
-    let (flow, split) = (kernel.flow, &mismatch.split);
-    let [Stop::Barrier(_), Stop::Barrier(_)] = mismatch.stops else { return None };
-    let [(barrier, arriving), (other, absent)] = mismatch.sides(flow);
+fn in_run(scene: &Scene) -> Option<Draft> {
+    met_elsewhere(scene.kernel, scene.missed()?)
+}
+
+/// For two parts of a warp that a run took through different barrier instructions at once.
+pub(super) fn passed_split(kernel: &Kernel, places: &[Place; 2]) -> Option<Draft> {
+    let side = |place| Some((event_at(kernel.flow, place)?, Place::threads(place)));
+    let mut sides = [side(&places[0])?, side(&places[1])?];
+    sides.sort_by_key(|side| side.0);
+    let draft = met_elsewhere(
+        kernel,
+        Missed { sides, branch: None, condition: String::new(), severity: Severity::Error },
+    )?;
+    Some(draft.with_effect(Effect::WrongResult))
+}
+
+fn met_elsewhere(kernel: &Kernel, missed: Missed) -> Option<Draft> {
+    let (flow, Missed { sides, branch, condition, severity }) = (kernel.flow, missed);
+    if !sides.iter().all(|side| matches!(flow[side.0].action, Action::Barrier(_))) {
+        return None;
+    }
+    let [(barrier, arriving), (other, absent)] = sides;
+    let whole = if arriving.warp == absent.warp { "warp" } else { "block" };
     let message = format!(
-        "{}{} this barrier, where {} in the same warp",
-        split.condition(),
+        "{condition}{} this barrier, where {} in the same {whole}",
         absent.with("never reaches", "never reach"),
         arriving.with("waits", "wait")
     );
-    let severity = Severity::error_if(split.is_certain());
     // One lane counts for its warp under the token stack, and where the barrier is merely predicated.
-    let counts_warps =
-        flow.root().reconvergence == Reconvergence::TokenStack || flow[barrier].guard != ValueId::TRUE;
+    let counts_warps = arriving.warp == absent.warp
+        && (flow.root().reconvergence == Reconvergence::TokenStack || flow[barrier].guard != ValueId::TRUE);
     let draft = if counts_warps {
         Draft::wrong_result(severity, message, HELP)
     } else {
         Draft::hang(severity, message, HELP)
     };
-    let branch = Some(split.point).filter(|&point| point != flow[barrier].point);
+    let branch = branch.filter(|&point| point != flow[barrier].point);
     Some(
         draft
             .label(Role::Barrier, flow[barrier].point, arriving.with("waits here", "wait here"))
-            .label(Role::Branch, branch, "the warp splits here")
+            .label(Role::Branch, branch, format!("the {whole} splits here"))
             .label(Role::Barrier, flow[other].point, absent.with("waits here instead", "wait here instead")),
     )
 }

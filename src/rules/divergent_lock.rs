@@ -1,12 +1,15 @@
 //! Lanes of one warp contend for a lock, and the winner cannot reach its release.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Scene, Severity, Symptom};
 use crate::analysis::{Contention, Escape, Kernel, Lock, Rivals, Wait};
 use crate::cfg::End;
 use crate::ir::{FunctionKind, Op};
+use crate::sim::{Group, State};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run,
+    symptom: Symptom::StarvedHolder,
     page: Page {
         summary: "Lanes of one warp contend for a lock, and the winner cannot reach its release while the losers spin",
         what: "A loop that takes a word and retries until it succeeds, where two lanes of one warp can want the same\n\
@@ -109,4 +112,27 @@ fn message(contention: &Contention) -> String {
              each warp's winners wait for its losers while holding what the other's losers need"
         ),
     }
+}
+
+fn in_run(scene: &Scene) -> Option<Draft> {
+    let holder = scene.hang.holder.as_ref()?;
+    let (losers, winner) = (&scene.groups()[holder.waiting].place, &scene.groups()[holder.now?]);
+    let role = match winner.state {
+        State::Starved { .. } => Role::Branch,
+        State::Reconverging { .. } => Role::Reconverge,
+        _ => return None,
+    };
+    let spins_beside = |group: &&Group| group.place.warp == winner.place.warp && group.is_spinning();
+    let siblings = &scene.groups().iter().find(spins_beside)?.place;
+    let message = format!(
+        "{} this lock, and cannot reach the release while {} in the same warp",
+        holder.acquire.threads().with("wins", "win"),
+        siblings.threads().with("spins", "spin")
+    );
+    let draft = scene.draft(&message, HELP).label(
+        Role::Acquire,
+        scene.point(losers),
+        "one lane wins the lock here, and the others never give way",
+    );
+    Some(draft.label(role, scene.point(&winner.place), "the winner is parked here"))
 }

@@ -1,10 +1,14 @@
 //! A lane waits for a write that another lane of its warp cannot get to make.
 
-use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, Blocker, Kernel, Needs, Starvation, Wait};
+use super::{Definition, Draft, Page, Role, Scene, Severity, Symptom};
+use crate::analysis::{Action, Blocker, EventId, Kernel, Needs, Starvation, Wait};
+use crate::ir::Op;
+use crate::sim::{Group, Place, State};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run,
+    symptom: Symptom::StarvedWriter,
     page: Page {
         summary: "A lane waits for a write by another lane of its warp, which cannot run meanwhile",
         what: "A loop that polls a flag, a ticket or a queue, where the write that would end it is made by another lane of\n\
@@ -81,5 +85,38 @@ fn report(kernel: &Kernel, wait: &Wait, starvation: &Starvation) -> Option<Draft
             )
         }
     };
+    Some(draft.label(Role::Release, flow[write].point, "so this write is never made"))
+}
+
+fn in_run(scene: &Scene) -> Option<Draft> {
+    let (flow, witness) = (scene.kernel.flow, &scene.hang.witness);
+    let gives_way =
+        |place: &Place| matches!(flow.cfg.instruction(scene.point(place)).op, Op::Yield | Op::Sleep);
+    let is_parked =
+        |group: &&Group| matches!(group.state, State::Starved { .. } | State::Reconverging { .. });
+    let writer = scene.groups().iter().find(is_parked).filter(|_| !witness.cycle.iter().any(gives_way))?;
+    let waiter = scene
+        .groups()
+        .iter()
+        .find(|it| it.place.warp == writer.place.warp && witness.word_of(it).is_some())?;
+    let (poll, parked) = (scene.event(&waiter.place)?, scene.point(&writer.place));
+    // Lanes that merely wait for the spinners to come out are not what keeps those in.
+    let is_ahead = |&write: &EventId| {
+        let is_between = |sync: EventId| {
+            flow.cfg.leads_to(parked, flow[sync].point)
+                && flow.cfg.always_precedes(flow[sync].point, flow[write].point)
+        };
+        write != poll && flow.cfg.leads_to(parked, flow[write].point) && !flow.syncs().any(is_between)
+    };
+    let write = flow.writes_meeting(flow[poll].memory()?).filter(is_ahead).min()?;
+    let message = format!(
+        "{} for a write by {}, in the same warp, which cannot run meanwhile",
+        waiter.place.threads().with("waits", "wait"),
+        writer.place.threads()
+    );
+    let draft = scene
+        .draft(&message, HELP)
+        .label(Role::Wait, flow[poll].point, waiter.place.threads().with("polls here", "poll here"))
+        .label(Role::Reconverge, parked, writer.place.threads().with("is parked here", "are parked here"));
     Some(draft.label(Role::Release, flow[write].point, "so this write is never made"))
 }

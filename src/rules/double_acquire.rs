@@ -1,10 +1,12 @@
 //! A holder acquires a word that is or may be its own.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Scene, Severity, Symptom};
 use crate::analysis::{Kernel, Nesting, NestingFault};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run,
+    symptom: Symptom::Spin,
     page: Page {
         summary: "A thread that holds a lock waits for a word that is, or may be, that same lock",
         what: "A second acquire under a first, where both addresses are the same (an error) or are equal for some data, as\n\
@@ -68,4 +70,21 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
         .filter(|nesting| nesting.fault == NestingFault::SameWord && !leaks(nesting.outer))
         .map(report)
         .collect()
+}
+
+fn in_run(scene: &Scene) -> Option<Draft> {
+    let (holder, witness) = (scene.hang.holder.as_ref()?, &scene.hang.witness);
+    let stuck = &scene.groups()[holder.now?];
+    let taken = witness
+        .word_of(stuck)?
+        .writer
+        .as_ref()
+        .filter(|it| (it.warp, it.lanes) == (holder.acquire.warp, holder.acquire.lanes))?;
+    let message = format!("{} waits for a lock that it already holds", scene.name(taken));
+    let draft = scene.draft(&message, HELP).label(
+        Role::Wait,
+        scene.point(&stuck.place),
+        "it waits for the word here",
+    );
+    Some(draft.label(Role::Acquire, scene.point(taken), "having taken it here"))
 }

@@ -25,7 +25,11 @@ impl Draft {
     }
 
     pub fn wrong_result(severity: Severity, message: impl Into<String>, help: &'static str) -> Draft {
-        Draft { effect: Effect::WrongResult, ..Draft::hang(severity, message, help) }
+        Draft::hang(severity, message, help).with_effect(Effect::WrongResult)
+    }
+
+    pub fn with_effect(self, effect: Effect) -> Draft {
+        Draft { effect, ..self }
     }
 
     /// The first label is the place of the finding.
@@ -78,6 +82,7 @@ impl Draft {
             message,
             help: help.to_owned(),
             labels,
+            shown_by: None,
         }
     }
 }

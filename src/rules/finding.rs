@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Rule;
+use super::{KernelVerdict, Rule};
 use crate::ir::SourceLine;
+use crate::launch::LaunchOptions;
+use crate::sim;
 
 /// Least severe first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -73,13 +75,45 @@ pub struct Finding {
     pub help: String,
     /// Never empty; the first is the place of the finding.
     pub labels: Vec<Label>,
+    pub shown_by: Option<ShownBy>,
+}
+
+impl Finding {
+    /// Whether it makes its kernel faulty.
+    pub fn is_hang(&self) -> bool {
+        self.effect == Effect::Hang && self.severity > Severity::Note
+    }
+}
+
+/// A run in the simulator that hangs at a finding, as options of `warplock run`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShownBy {
+    pub launch: Vec<String>,
+    pub schedule: Vec<String>,
+    /// The finding was made from this run.
+    pub is_origin: bool,
+}
+
+impl ShownBy {
+    pub fn parse(&self) -> Option<(LaunchOptions, sim::Options)> {
+        #[derive(clap::Parser)]
+        #[command(no_binary_name = true)]
+        struct Words {
+            #[command(flatten)]
+            launch: LaunchOptions,
+            #[command(flatten)]
+            schedule: sim::Choices,
+        }
+        let words: Words = clap::Parser::try_parse_from(self.launch.iter().chain(&self.schedule)).ok()?;
+        Some((words.launch, sim::Options::from(&words.schedule)))
+    }
 }
 
 /// What the rules made of one module.
 #[derive(Clone, Debug, Default)]
-pub struct Verdict {
+pub struct Review {
     /// The kernels that were checked, and device functions that no kernel calls.
-    pub checked: Vec<Arc<str>>,
+    pub kernels: Vec<KernelVerdict>,
     pub findings: Vec<Finding>,
     /// What was not understood, each once. Any of these makes the input `partial`.
     pub problems: Vec<String>,

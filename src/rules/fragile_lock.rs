@@ -1,11 +1,13 @@
 //! A lock that is sound only through a YIELD, or through the layout that this compiler chose.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Severity, Symptom};
 use crate::analysis::{Escape, Flow, Kernel, Lock, Wait};
 use crate::ir::{Collective, Op};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run: |_| None,
+    symptom: Symptom::StarvedHolder,
     page: Page {
         summary: "A lock that works on this target only through a YIELD or through the layout that this compiler chose",
         what: "A lock that lanes of one warp contend for and that does not hang in this build: either its loop gives way,\n\

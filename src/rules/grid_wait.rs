@@ -1,10 +1,12 @@
 //! A wait on another block, which needs that block to be resident.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Severity, Symptom};
 use crate::analysis::{Kernel, Wait};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run: |_| None,
+    symptom: Symptom::Spin,
     page: Page {
         summary: "A wait on another block, which needs all blocks resident",
         what: "A wait on a global word that another block writes, such as a hand-made grid barrier or a chained scan. Locks\n\

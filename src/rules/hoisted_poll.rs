@@ -1,12 +1,14 @@
 //! A wait that no longer reads memory.
 
-use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, EventId, Flow, Kernel, Value, ValueId, Wait};
+use super::{Definition, Draft, Page, Role, Severity, Symptom};
+use crate::analysis::{Action, EventId, Flow, Kernel, Termination, Value, ValueId, Wait};
 use crate::cfg::{End, Point};
 use crate::ir::{Coherence, Prim, Scope, Space};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run: |_| None,
+    symptom: Symptom::BlindSpin,
     page: Page {
         summary: "A wait that no longer reads memory",
         what: "Three things that become of `while (*flag == 0) {}` when the read is an ordinary one:\n\n\
@@ -60,7 +62,9 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
 /// Loops that nothing can end once a load has sent a thread into them, with that load.
 fn endless_loops<'k>(kernel: &'k Kernel) -> impl Iterator<Item = (EventId, Point)> + 'k {
     let (flow, cfg) = (kernel.flow, &kernel.flow.cfg);
-    cfg.blocks().filter(|&block| cfg.is_header(block) && flow.is_live(block)).filter_map(move |header| {
+    let endless =
+        kernel.proofs.loops.iter().filter(|(_, termination)| matches!(termination, Termination::Never));
+    endless.rev().filter_map(move |&(header, _)| {
         let exits = cfg
             .loop_exits(header)
             .filter(|&(from, to)| flow.is_live(to) && flow.is_live(from) && cfg[to].end != End::Trap);
@@ -72,9 +76,7 @@ fn endless_loops<'k>(kernel: &'k Kernel) -> impl Iterator<Item = (EventId, Point
             }
             action => matches!(action, Action::Foreign),
         });
-        if communicates
-            || conditions.iter().any(|&condition| cfg.loop_contains(header, flow.values.home(condition)))
-        {
+        if communicates {
             return None;
         }
         conditions.extend(

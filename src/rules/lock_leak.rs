@@ -1,11 +1,13 @@
 //! A path from an acquire to the exit without its release.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Scene, Severity, Symptom};
 use crate::analysis::{Kernel, Lock};
 use crate::ir::FunctionKind;
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run,
+    symptom: Symptom::Spin,
     page: Page {
         summary: "A path from an acquire to the exit without its release",
         what: "A lock that its holder releases on some paths but not on another, as after an early `return`, `break` or\n\
@@ -67,4 +69,22 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
         .label(Role::Release, release, "it is released here only")
         .label(Role::Exit, exit, "the thread can end here, still holding it");
     Some(draft)
+}
+
+fn in_run(scene: &Scene) -> Option<Draft> {
+    let holder = scene.hang.holder.as_ref().filter(|holder| holder.now.is_none())?;
+    let waiting = &scene.groups()[holder.waiting].place;
+    let message = format!(
+        "{} this lock and never {} it, so {} for ever",
+        scene.with(&holder.acquire, "takes", "take"),
+        if holder.acquire.lanes.count() == 1 { "releases" } else { "release" },
+        scene.with(waiting, "waits", "wait")
+    );
+    let (acquire, poll) = (scene.point(&holder.acquire), scene.point(waiting));
+    let draft = scene.draft(&message, HELP).label(
+        Role::Acquire,
+        acquire,
+        "the lock is taken here, and the holder exits with it",
+    );
+    Some(draft.label(Role::Wait, (poll != acquire).then_some(poll), "the next one to want it spins here"))
 }

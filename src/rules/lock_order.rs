@@ -1,10 +1,12 @@
 //! Threads hold one lock and wait for another, in orders that form a ring.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Scene, Severity, Symptom};
 use crate::analysis::{Kernel, Nesting};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run,
+    symptom: Symptom::Spin,
     page: Page {
         summary: "Threads wait for one lock while keeping another, in both orders or in an order that depends on the thread",
         what: "Nested locks for which a launch is found where threads hold and want the words in a ring. Taking the lower\n\
@@ -67,4 +69,21 @@ fn check(kernel: &Kernel) -> Vec<Draft> {
         Some(draft)
     };
     kernel.nestings().iter().filter_map(report).collect()
+}
+
+fn in_run(scene: &Scene) -> Option<Draft> {
+    let holder = scene.hang.holder.as_ref()?;
+    let stuck = &scene.groups()[holder.now?];
+    let rival = scene.hang.witness.word_of(stuck).filter(|word| word.is_held)?.writer.as_ref()?;
+    let message = format!(
+        "{} keeps one lock and waits for another that {} keeps while it waits in turn, round a ring",
+        scene.name(&holder.acquire),
+        scene.name(rival)
+    );
+    let draft = scene.draft(&message, HELP).label(
+        Role::Wait,
+        scene.point(&stuck.place),
+        "each waits here for its second lock",
+    );
+    Some(draft.label(Role::Acquire, scene.point(&holder.acquire), "keeping the one taken here"))
 }

@@ -1,12 +1,14 @@
 //! A split warp reaches a barrier that counts warps.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Severity, Symptom};
 use crate::analysis::{Action, Basis, EventId, Kernel, Sources, split_at};
 use crate::cfg::{BlockId, End};
 use crate::ir::{BranchWhen, Op, Reconvergence};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run: |_| None,
+    symptom: Symptom::Meeting,
     page: Page {
         summary: "A split warp reaches a barrier with no reconvergence before it, on a GPU whose barriers count warps",
         what: "On Fermi to Pascal: a branch that depends on the thread, after which both sides come to the same barrier\n\

@@ -1,24 +1,31 @@
 //! The rules: one file each, with its check, messages and manual page.
 
+mod calls;
 mod divergent_barrier;
 mod divergent_lock;
 mod divergent_wait;
 mod double_acquire;
 mod draft;
 mod driver;
+mod endless_wait;
 mod finding;
 mod fragile_lock;
 mod grid_wait;
 mod hoisted_poll;
+mod judge;
 mod lock_leak;
 mod lock_order;
 mod manual;
 mod missing_reconvergence;
 mod narrow_scope;
 mod pipeline_stall;
+mod running;
+mod scene;
+mod symptom;
 mod sync_under_lock;
 mod unfenced_lock;
 mod unsafe_aggregation;
+mod verdict;
 mod warp_sync_mask;
 
 use std::fmt;
@@ -27,9 +34,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::Kernel;
 use draft::Draft;
-pub use driver::{check_module, deleted_waits};
+pub use driver::{Brief, check_module, deleted_waits};
 pub use finding::*;
 use manual::Page;
+use scene::{Missed, Scene};
+pub use symptom::Symptom;
+pub use verdict::{KernelVerdict, SiteVerdict, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -50,6 +60,7 @@ pub enum Rule {
     FragileLock,
     GridWait,
     PipelineStall,
+    EndlessWait,
 }
 
 impl fmt::Display for Rule {
@@ -62,10 +73,13 @@ impl fmt::Display for Rule {
 struct Definition {
     page: Page,
     check: fn(&Kernel) -> Vec<Draft>,
+    /// Describes a hang that the search found, if it is of this rule's kind.
+    in_run: fn(&Scene) -> Option<Draft>,
+    symptom: Symptom,
 }
 
 impl Rule {
-    pub const ALL: [Rule; 16] = [
+    pub const ALL: [Rule; 17] = [
         Rule::DivergentLock,
         Rule::DivergentWait,
         Rule::MissingReconvergence,
@@ -82,6 +96,7 @@ impl Rule {
         Rule::FragileLock,
         Rule::GridWait,
         Rule::PipelineStall,
+        Rule::EndlessWait,
     ];
 
     fn definition(self) -> &'static Definition {
@@ -102,6 +117,7 @@ impl Rule {
             Rule::FragileLock => &fragile_lock::RULE,
             Rule::GridWait => &grid_wait::RULE,
             Rule::PipelineStall => &pipeline_stall::RULE,
+            Rule::EndlessWait => &endless_wait::RULE,
         }
     }
 }

@@ -1,11 +1,13 @@
 //! A block-scope lock or atomic that guards what several blocks touch.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Severity, Symptom};
 use crate::analysis::{Alias, EventId, Holder, Kernel, Lock};
 use crate::ir::{Coherence, Scope, Space, Special};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run: |_| None,
+    symptom: Symptom::LostUpdate,
     page: Page {
         summary: "A block-scope lock or atomic guarding what several blocks touch",
         what: "An atomic with block scope (`atomicAdd_block`, `cuda::thread_scope_block`) on a global word that does not\n\

@@ -2,13 +2,15 @@
 
 use std::fmt::Write;
 
-use super::{Definition, Effect, Finding, Label, Page, Role, Rule, Severity};
+use super::{Definition, Effect, Finding, Label, Page, Role, Rule, Severity, ShownBy, Symptom};
 use crate::ir::{Function, SourceLine};
 use crate::search::pipeline::{Account, Cause, Condition, Name, Signal, Stall, Wait, Warps};
 use crate::sim::{Barrier, Place, Refusal};
 
 pub(super) const RULE: Definition = Definition {
     check: |_| Vec::new(),
+    in_run: |_| None,
+    symptom: Symptom::Stall,
     page: Page {
         summary: "A phase of an mbarrier, named barrier or cluster barrier that never completes, or is missed",
         what: "A wait in a pipeline that nothing ends: too few or too many arrivals or bytes, a wrong parity, a role that makes\n\
@@ -86,6 +88,11 @@ pub(super) fn finding(kernel: &Function, stall: &Stall) -> Finding {
         message: words.arithmetic() + &words.chain() + &condition(stall),
         help: help(&account.cause).to_owned(),
         labels: waits.chain(signals).chain(init).collect(),
+        shown_by: stall.is_reproduced.then(|| ShownBy {
+            launch: stall.launch.to_options(),
+            schedule: stall.options.schedule(),
+            is_origin: true,
+        }),
     }
 }
 

@@ -2,12 +2,15 @@
 
 use std::mem::discriminant;
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Scene, Severity, Symptom};
 use crate::analysis::{Action, EventId, Kernel, Lock, Rivals};
 use crate::ir::Lanes;
+use crate::sim::Group;
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run,
+    symptom: Symptom::Meeting,
     page: Page {
         summary: "A barrier or warp sync under a lock, which waits for threads that are spinning on that lock",
         what: "A barrier between an acquire and its release when two threads of the block contend for the lock, or a warp\n\
@@ -106,4 +109,20 @@ fn report(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
             "so this release is never reached",
         );
     Some(draft)
+}
+
+fn in_run(scene: &Scene) -> Option<Draft> {
+    let (flow, holder) = (scene.kernel.flow, scene.hang.holder.as_ref()?);
+    let sync = scene.sync(&scene.groups()[holder.now?])?;
+    let is_beside =
+        |group: &&Group| group.place.warp.block == holder.acquire.warp.block && group.is_spinning();
+    let losers = &scene.groups().iter().find(is_beside)?.place;
+    let role = if matches!(flow[sync].action, Action::Barrier(_)) { Role::Barrier } else { Role::WarpSync };
+    let message = format!(
+        "the holder of this lock waits at a sync, while {} for the lock",
+        losers.threads().with("waits", "wait")
+    );
+    let draft =
+        scene.draft(&message, HELP).label(role, flow[sync].point, "the holder waits here for the others");
+    Some(draft.label(Role::Acquire, scene.point(losers), "they spin here"))
 }

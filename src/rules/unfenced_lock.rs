@@ -1,11 +1,13 @@
 //! Plain accesses that nothing holds inside their critical section.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Severity, Symptom};
 use crate::analysis::{Action, Alias, EventId, Flow, Holder, Kernel, Lock, Memory, Sources};
 use crate::ir::{Coherence, Scope, Space};
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run: |_| None,
+    symptom: Symptom::LostUpdate,
     page: Page {
         summary: "Plain accesses in a critical section that no fence or acquire/release ordering holds inside it",
         what: "Under a lock, a plain read of global data that the kernel also writes, with no fence since the acquire; or a\n\

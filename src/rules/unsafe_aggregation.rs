@@ -1,11 +1,13 @@
 //! A warp-aggregated atomic whose address can differ between the lanes that meet there.
 
-use super::{Definition, Draft, Page, Role, Severity};
+use super::{Definition, Draft, Page, Role, Severity, Symptom};
 use crate::analysis::{Action, Basis, EventId, Kernel, Memory, ValueId};
 use crate::cfg::Point;
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run: |_| None,
+    symptom: Symptom::Meeting,
     page: Page {
         summary: "A warp-aggregated atomic whose address can differ between the lanes that meet there",
         what: "One leader adds the number of active lanes at its own address, although the others may have had another:\n\n\

@@ -1,10 +1,13 @@
 //! A `*_sync` whose mask names live lanes that do not come.
 
-use super::{Definition, Draft, Page, Role, Severity};
-use crate::analysis::{Action, Kernel, Mismatch};
+use super::{Definition, Draft, Missed, Page, Role, Scene, Symptom};
+use crate::analysis::{Action, EventId, Kernel};
+use crate::ir::Op;
 
 pub(super) const RULE: Definition = Definition {
     check,
+    in_run,
+    symptom: Symptom::Meeting,
     page: Page {
         summary: "A `*_sync` whose mask names live lanes that do not come",
         what: "A shuffle, vote, match or `__syncwarp` that only part of a warp executes, while other lanes in its mask go\n\
@@ -42,31 +45,55 @@ __global__ void sum(const int* in, int* out) {
 const HELP: &str = "vote for the mask before the branch, as in `unsigned mask = __ballot_sync(0xffffffff, condition);`, \
                     or let all lanes make the call";
 
+const WHOLE_WARP_HELP: &str =
+    "this instruction needs the whole warp and takes no mask: move it out of the branch, or branch by warp";
+
 fn check(kernel: &Kernel) -> Vec<Draft> {
-    kernel.mismatches().iter().filter_map(|mismatch| report(kernel, mismatch)).collect()
+    kernel
+        .mismatches()
+        .iter()
+        .filter_map(|mismatch| report(kernel, Missed::in_sample(kernel, mismatch)))
+        .collect()
 }
 
-fn report(kernel: &Kernel, mismatch: &Mismatch) -> Option<Draft> {
-    let (flow, split) = (kernel.flow, &mismatch.split);
+fn in_run(scene: &Scene) -> Option<Draft> {
+    report(scene.kernel, scene.missed()?)
+}
+
+fn report(kernel: &Kernel, missed: Missed) -> Option<Draft> {
+    let (flow, Missed { mut sides, branch, condition, severity }) = (kernel.flow, missed);
     let is_barrier = |event| matches!(flow[event].action, Action::Barrier(_));
-    let mut sides = mismatch.sides(flow);
+
     sides.sort_by_key(|side| is_barrier(side.0));
     let [(sync, arriving), (other, absent)] = sides;
     if is_barrier(sync) {
         return None;
     }
     let message = format!(
-        "{}the mask of this warp sync names lanes that never come: {} elsewhere",
-        split.condition(),
+        "{condition}the mask of this warp sync names lanes that never come: {} elsewhere",
         absent.with("waits", "wait")
     );
-    let draft = Draft::hang(Severity::error_if(split.is_certain()), message, HELP)
-        .label(Role::WarpSync, flow[sync].point, arriving.with("waits here", "wait here"))
-        .label(Role::Branch, split.point, "the warp splits here")
-        .label(
-            if is_barrier(other) { Role::Barrier } else { Role::WarpSync },
-            flow[other].point,
-            absent.with("waits here instead", "wait here instead"),
-        );
+
+    let draft =
+        Draft::hang(severity, message, if takes_no_mask(kernel, sync) { WHOLE_WARP_HELP } else { HELP })
+            .label(Role::WarpSync, flow[sync].point, arriving.with("waits here", "wait here"))
+            .label(Role::Branch, branch, "the warp splits here")
+            .label(
+                if is_barrier(other) { Role::Barrier } else { Role::WarpSync },
+                flow[other].point,
+                absent.with("waits here instead", "wait here instead"),
+            );
     Some(draft)
+}
+
+/// Whether the compiler put the sync before an instruction of the whole warp, such as a matrix product.
+fn takes_no_mask(kernel: &Kernel, sync: EventId) -> bool {
+    let (point, cfg) = (kernel.flow[sync].point, &kernel.flow.cfg);
+    let (block, own) = (&cfg[point.block], cfg.instruction(point));
+    let code = &block.function.instructions[point.instruction as usize + 1..block.instructions.end as usize];
+    let mut same_line = code.iter().filter(|next| own.source.is_some() && next.source == own.source);
+    same_line.any(|next| match &next.op {
+        Op::Compute(assignments) => assignments.is_empty(),
+        op => matches!(op, Op::Opaque { .. } | Op::Async(_) | Op::Pool(_) | Op::ClusterBarrier { .. }),
+    })
 }

@@ -233,6 +233,7 @@ impl Executor<'_, '_> {
             return Ok(Next::Follows);
         }
         self.log(lanes, named, Act::Miss { parity: None }, state);
+        self.note_split(Wait::Barrier(id as u8), lanes);
         self.wait(vec![(Wait::Barrier(id as u8), lanes)]);
         Ok(Next::Chosen)
     }
@@ -258,6 +259,22 @@ impl Executor<'_, '_> {
         }
         self.wait(vec![(Wait::Barrier(CLUSTER_BARRIER), lanes)]);
         Next::Chosen
+    }
+
+    fn note_split(&mut self, wait: Wait, lanes: Lanes) {
+        let here = self.running_pc();
+        let is_aligned = |pc: Pc| {
+            let mut before = (pc.saturating_sub(2)..pc).filter_map(|pc| self.program.op(pc));
+            matches!(self.program.op(pc), Some(Op::Barrier { aligned: true, .. }))
+                && !before.any(|op| matches!(op, Op::WarpSync { collective: Some(_), .. }))
+        };
+        let apart = self.warp.flow.paths.iter().find(|path| path.wait == wait && path.pc != here);
+        if let Some(other) =
+            apart.filter(|other| self.recorder.split.is_none() && is_aligned(other.pc) && is_aligned(here))
+        {
+            self.recorder.split =
+                Some([super::record::Site::new(self.warp, other.pc, other.lanes), self.site(lanes)]);
+        }
     }
 
     /// A whole warp that reaches a meeting point is not worth telling.

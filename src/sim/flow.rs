@@ -15,7 +15,7 @@ pub enum Wait {
     /// Parked until the paths above it are gone.
     Token(Token),
     Convergence(ConvergenceBarrier),
-    /// `anywhere` lets it meet lanes at other instructions.
+    /// `anywhere` lets it meet lanes at other such instructions with the same mask.
     WarpSync {
         mask: Lanes,
         anywhere: bool,
@@ -214,12 +214,15 @@ impl Flow {
                 let members =
                     self.membership(barrier, path.lanes).map_or(Lanes::NONE, |index| self.barriers[index].1);
                 let is_here = |other: &Path| other.wait == path.wait && other.pc == path.pc;
-                (members & self.live)
-                    - self.lanes_where(|other| is_here(other) || other.wait == Wait::Yielded)
+                // Lanes that wait at a sync give way as yielding ones do.
+                let gives_way = |other: &Path| {
+                    matches!(other.wait, Wait::Yielded | Wait::WarpSync { .. } | Wait::Barrier(_))
+                };
+                (members & self.live) - self.lanes_where(|other| is_here(other) || gives_way(other))
             }
             Wait::WarpSync { mask, anywhere } => {
                 let meets = |other: &Path| match other.wait {
-                    Wait::WarpSync { anywhere: theirs, .. } => other.pc == path.pc || anywhere && theirs,
+                    Wait::WarpSync { .. } => other.pc == path.pc || anywhere && other.wait == path.wait,
                     _ => false,
                 };
                 (mask & self.live) - self.lanes_where(meets)

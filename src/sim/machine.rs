@@ -1,5 +1,9 @@
 //! The state of a launch, and the order in which warps take turns and work completes.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use super::asynchronous::{Completion, Delivery, Device};
 use super::block::{self, Block, Warp};
 use super::execute::{Executor, Peers, Stop};
@@ -11,6 +15,8 @@ use super::{Hold, Interleaving};
 
 const CYCLES_PER_ROUND: u64 = 100;
 const COARSE_TURNS: u32 = 251;
+/// In rounds.
+const REST_LENGTHS: [u64; 2] = [7, 97];
 /// Rounds that asynchronous work takes.
 const LATENCY: u64 = 3;
 /// A warp whose tests have failed this often in a row counts as waiting, and gets few turns.
@@ -33,6 +39,7 @@ pub struct Machine {
     pub is_quiet: bool,
     clock: u64,
     random: u64,
+    seed: u64,
 }
 
 /// Why a run cannot go on, and where.
@@ -53,6 +60,7 @@ impl Machine {
             is_quiet: false,
             clock: 0,
             random: seed,
+            seed,
         };
         machine.start_blocks(program);
         machine
@@ -100,7 +108,9 @@ impl Machine {
         for block in 0..self.blocks.len() {
             for warp in 0..self.blocks[block].warps.len() {
                 self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-                for turn in 0..if self.random >> 61 != 0 { turns } else { 0 } {
+                let rests =
+                    interleaving == Interleaving::Uneven && self.rests(self.blocks[block].warps[warp].id);
+                for turn in 0..if self.random >> 61 != 0 && !rests { turns } else { 0 } {
                     if !self.may_run(block, warp, retries && turn == 0) {
                         break;
                     }
@@ -112,11 +122,18 @@ impl Machine {
         }
         // Time speeds up as a run goes on, so that long time-outs expire within the budget.
         self.device.rounds += 1;
-        self.clock += CYCLES_PER_ROUND + self.device.rounds / 256;
+        self.clock += (CYCLES_PER_ROUND + self.device.rounds / 256) * u64::from(turns);
         self.complete_work(program, recorder)?;
         self.retire_clusters(program);
         self.start_blocks(program);
         Ok(())
+    }
+
+    /// Whether a warp sits this round out. Long and short rests fall together by chance.
+    fn rests(&self, warp: super::WarpId) -> bool {
+        let mixed =
+            |length: u64| FxBuildHasher.hash_one((self.seed, warp, self.device.rounds / length, length));
+        REST_LENGTHS.iter().any(|&length| mixed(length).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 62 == 0)
     }
 
     /// With `retries`, a warp runs even though nothing has changed since its tests failed.

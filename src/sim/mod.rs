@@ -6,6 +6,7 @@
 mod access;
 mod asynchronous;
 mod block;
+mod choices;
 mod control;
 mod eval;
 mod exchange;
@@ -35,6 +36,8 @@ use clap::ValueEnum;
 pub use crate::ir::Lanes;
 use crate::ir::{Function, InstrIndex, Module, Reconvergence};
 use crate::launch::{BufferIndex, Outcome, Setup, Shape};
+
+pub use choices::Choices;
 use execute::Stop;
 pub use flow::Wait;
 pub use log::{Act, Barrier, SyncEvent, SyncLog};
@@ -82,7 +85,7 @@ impl BranchOrder {
     }
 }
 
-/// How warps take turns. Both are fair.
+/// How warps take turns. All are fair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Interleaving {
     /// Warps run side by side, one memory access at a time
@@ -90,6 +93,8 @@ pub enum Interleaving {
     Fine,
     /// Each warp runs far ahead before the next one moves
     Coarse,
+    /// Warps stand still for a while, each at times of its own
+    Uneven,
 }
 
 /// Whether blocks run at once, as on a card, or one after another.
@@ -176,6 +181,8 @@ pub struct Run<'a> {
     pub branch_order: BranchOrder,
     pub steps: Vec<Step<'a>>,
     pub reads: Reads,
+    /// Two parts of a warp that met at different instructions of a barrier that needs them at one.
+    pub split_barrier: Option<[Place; 2]>,
     pub sync: SyncLog,
     program: Program<'a>,
     /// None once a tensor copy has written to it.
@@ -298,6 +305,7 @@ pub fn run_slice<'a>(
             Ending::Unsupported(incident)
         }
     });
+    let split_barrier = recorder.split.take().map(|sites| sites.map(|site| Place::new(&program, &site)));
     let Recorder { instructions, steps, reached, skipped, sync, .. } = recorder;
     let log = program.read_log.take().unwrap_or_default().into_inner();
     let reads = log.resolve(module, |address| program.source_of(address));
@@ -306,7 +314,19 @@ pub fn run_slice<'a>(
         sync.recognise_plain_accesses();
     }
     let global = (!machine.device.has_unknown_writes).then_some(machine.global);
-    Run { ending, instructions, branch_order, steps, reads, sync, program, global, reached, skipped }
+    Run {
+        split_barrier,
+        ending,
+        instructions,
+        branch_order,
+        steps,
+        reads,
+        sync,
+        program,
+        global,
+        reached,
+        skipped,
+    }
 }
 
 fn drive<'a>(

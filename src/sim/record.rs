@@ -121,6 +121,8 @@ pub struct Recorder<'a> {
     pub writers: FxHashMap<Location, (Site, Option<u32>)>,
     /// Present only while a hang is being proved.
     pub cycle: Option<Cycle>,
+    /// The first two parts of a warp that arrived at different instructions of an aligned barrier.
+    pub split: Option<[Site; 2]>,
     traced_steps: usize,
     /// Of the step that is being traced.
     calls: Vec<Pc>,

@@ -14,7 +14,7 @@ use super::mbarrier::Mbarrier;
 use super::program::Program;
 use super::record::{Cycle, Event, Location, Poll, Recorder, Site};
 use super::{Lanes, Source, WarpId};
-use crate::ir::{AtomicOp, Op, SourceLine, Space};
+use crate::ir::{AtomicOp, Op, SourceLine, Space, Threads};
 
 const TRACE_EVENTS: usize = 12;
 
@@ -27,7 +27,7 @@ pub struct Witness {
     /// Each instruction of the cycle, with the lanes of one warp that execute it.
     pub cycle: Vec<Place>,
     /// The words that the spinning lanes read.
-    pub words: Vec<Word>,
+    pub words: Vec<PolledWord>,
     /// The last things that happened in the warps most concerned, oldest first.
     pub trace: Vec<(Place, String)>,
     /// Blocks that cannot start until others finish.
@@ -81,7 +81,7 @@ pub enum State {
 }
 
 #[derive(Debug)]
-pub struct Word {
+pub struct PolledWord {
     pub at: Location,
     /// The same in the user's terms.
     pub location: String,
@@ -107,6 +107,12 @@ pub struct Incident {
     pub address: Option<u64>,
 }
 
+impl Group {
+    pub fn is_spinning(&self) -> bool {
+        matches!(self.state, State::Spinning { .. })
+    }
+}
+
 impl Incident {
     pub(super) fn new(program: &Program, halt: &Halt) -> Incident {
         let (reason, address) = match &halt.stop {
@@ -122,6 +128,10 @@ impl Incident {
 }
 
 impl Place {
+    pub fn threads(&self) -> Threads {
+        Threads { warp: self.warp.warp, lanes: self.lanes }
+    }
+
     pub(super) fn new(program: &Program, site: &Site) -> Place {
         let located = program.code[site.pc as usize];
         let instruction = located.instruction.or(located.function.instructions.last());
@@ -141,6 +151,14 @@ impl Place {
 }
 
 impl Witness {
+    /// The word that `group` spins on.
+    pub fn word_of(&self, group: &Group) -> Option<&PolledWord> {
+        let State::Spinning { on: Some(location) } = &group.state else { return None };
+        let is_own =
+            |word: &&PolledWord| word.at.space != Space::Shared || word.at.block == group.place.warp.block;
+        self.words.iter().filter(is_own).find(|word| word.location == *location)
+    }
+
     pub(super) fn new(
         program: &Program,
         machine: &Machine,
@@ -169,7 +187,7 @@ impl Witness {
         let groups = all;
         let polls: BTreeMap<Location, &Poll> =
             spinners.into_values().flat_map(|spinners| spinners.polls).collect();
-        let words: Vec<Word> = polls
+        let words: Vec<PolledWord> = polls
             .into_iter()
             .filter_map(|(location, poll)| word(program, machine, recorder, location, poll))
             .collect();
@@ -275,7 +293,7 @@ fn word(
     recorder: &Recorder,
     location: Location,
     poll: &Poll,
-) -> Option<Word> {
+) -> Option<PolledWord> {
     use AtomicOp::{CompareSwap, Exchange, Or};
     let atomic = |site: &Site| match program.op(site.pc)? {
         Op::Atomic { op, .. } => Some(*op),
@@ -287,7 +305,7 @@ fn word(
         writer.pc == poll.site.pc
             || matches!(atomic(writer), Some(CompareSwap | Exchange | Or)) && poll.held != Some(0)
     };
-    Some(Word {
+    Some(PolledWord {
         at: location,
         location: location.describe(program),
         source: program.source_of(location.address).filter(|_| location.space == Space::Global),

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{Flow, Warp};
+use crate::analysis::{Flow, Geometry, Warp};
 use crate::cfg::BlockId;
 use crate::ir::{Axis, WARP_SIZE};
 
@@ -62,12 +62,13 @@ pub fn scramble(word: u32) -> u32 {
 
 pub struct Samples<'f> {
     flow: &'f Flow<'f>,
+    pub geometry: Geometry,
     pub scenarios: Vec<Scenario>,
     warps: RefCell<FxHashMap<(Scenario, u32, u32), Rc<Warp<'f>>>>,
 }
 
 impl<'f> Samples<'f> {
-    pub fn new(flow: &'f Flow<'f>) -> Samples<'f> {
+    pub fn new(flow: &'f Flow<'f>, geometry: Geometry) -> Samples<'f> {
         let attributes = &flow.root().attributes;
         let (has_y, has_z) = (flow.uses_axis(Axis::Y), flow.uses_axis(Axis::Z));
         let limit = attributes.max_threads.unwrap_or(1024).clamp(1, 1024);
@@ -81,14 +82,9 @@ impl<'f> Samples<'f> {
             } else {
                 threads / x
             };
-            let stated =
-                attributes.block_shape.filter(|shape| shape.iter().all(|side| (1..=1024).contains(side)));
-            let shape = stated.filter(|shape| shape.iter().product::<u32>() <= 1024).unwrap_or([
-                x,
-                threads / x / z,
-                z,
-            ]);
-            Scenario { shape, grid: GRID, ordinary: false, any_block: false, parameters, data_limit }
+            let shape = geometry.block.unwrap_or([x, threads / x / z, z]);
+            let grid = geometry.grid.filter(|grid| grid[1..] == [1; 2]).map_or(GRID, |grid| grid[0]);
+            Scenario { shape, grid, ordinary: false, any_block: false, parameters, data_limit }
         };
         let scenarios = vec![
             Scenario { ordinary: true, ..scenario(256, 32, (1 << 16, 1 << 10), 1 << 20) },
@@ -97,7 +93,7 @@ impl<'f> Samples<'f> {
             scenario(1024, 32, (100, 3), 64),
             Scenario { any_block: true, ..scenario(64, 16, (2, 0), 3) },
         ];
-        Samples { flow, scenarios, warps: RefCell::default() }
+        Samples { flow, geometry, scenarios, warps: RefCell::default() }
     }
 
     pub fn warp(&self, scenario: Scenario, block: u32, index: u32) -> Rc<Warp<'f>> {
@@ -114,7 +110,11 @@ impl<'f> Samples<'f> {
 
     /// The first two blocks and the last, which are the ones that code singles out.
     pub fn blocks(scenario: Scenario) -> impl Iterator<Item = u32> {
-        [0, 1, scenario.grid - 1].into_iter().take(if scenario.threads() > 256 { 1 } else { 3 })
+        [0, 1, scenario.grid - 1].into_iter().take(if scenario.threads() > 256 {
+            1
+        } else {
+            scenario.grid.min(3) as usize
+        })
     }
 
     pub fn launch(&self, scenario: Scenario) -> impl Iterator<Item = Rc<Warp<'f>>> + '_ {

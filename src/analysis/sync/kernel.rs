@@ -1,13 +1,29 @@
-//! A kernel with its waits and locks found.
+//! A kernel with its loops, syncs, waits and locks found.
 
 use std::cell::OnceCell;
 
 use super::locks::LockIndex;
-use crate::analysis::{Flow, Lock, Mismatch, Nesting, Samples, Starvation, Wait};
+use crate::analysis::{
+    Declared, Flow, Geometry, Lock, Meetings, Mismatch, Nesting, Samples, Starvation, Termination, Wait,
+};
+use crate::cfg::BlockId;
 
-/// What every rule starts from.
+/// What is proved of a kernel, with no samples.
+pub struct Proofs {
+    pub loops: Vec<(BlockId, Termination)>,
+    pub meetings: Meetings,
+}
+
+impl Proofs {
+    pub fn new(flow: &Flow, declared: &Declared) -> Proofs {
+        Proofs { loops: flow.terminations(), meetings: flow.meetings(declared) }
+    }
+}
+
+/// What every rule starts from: a kernel under launches of one geometry.
 pub struct Kernel<'f> {
     pub flow: &'f Flow<'f>,
+    pub proofs: &'f Proofs,
     pub samples: Samples<'f>,
     pub waits: Vec<Wait>,
     pub locks: Vec<Lock>,
@@ -19,12 +35,12 @@ pub struct Kernel<'f> {
 }
 
 impl<'f> Kernel<'f> {
-    pub fn new(flow: &'f Flow<'f>) -> Kernel<'f> {
-        let samples = Samples::new(flow);
-        let waits = super::waits::find(flow, &samples);
+    pub fn new(flow: &'f Flow<'f>, proofs: &'f Proofs, geometry: Geometry) -> Kernel<'f> {
+        let samples = Samples::new(flow, geometry);
+        let waits = super::waits::find(flow, &samples, &proofs.loops);
         let (locks, lock_index, starvations, mismatches, nestings) = Default::default();
         let mut kernel =
-            Kernel { flow, samples, waits, locks, lock_index, starvations, mismatches, nestings };
+            Kernel { flow, proofs, samples, waits, locks, lock_index, starvations, mismatches, nestings };
         kernel.find_locks();
         kernel
     }

@@ -1,8 +1,11 @@
 //! Follows two lanes from a branch that splits their warp, to see whether they meet at the same syncs.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use crate::analysis::{Action, Basis, EventId, Exchange, Flow, Kernel, Sources, Value, ValueId, Warp};
+use rustc_hash::FxHashSet;
+
+use crate::analysis::{Action, Basis, EventId, Exchange, Flow, Kernel, Value, ValueId, Warp};
 use crate::cfg::{BlockId, End, Point};
 use crate::ir::{Lanes, Reconvergence, Threads};
 
@@ -106,13 +109,17 @@ pub fn split_at<'f>(kernel: &Kernel<'f>, block: BlockId) -> Option<Split<'f>> {
 pub fn mismatches<'f>(kernel: &Kernel<'f>) -> Vec<Mismatch<'f>> {
     let (flow, cfg) = (kernel.flow, &kernel.flow.cfg);
     let syncs: Vec<_> =
-        flow.events().filter(|(_, event)| is_sync(&event.action)).map(|(_, event)| event).collect();
-    let controls = cfg.controlling(syncs.iter().map(|event| event.point.block));
+        flow.events().filter(|(_, event)| event.action.is_sync()).map(|(_, event)| event).collect();
+    let doubted: FxHashSet<ValueId> = kernel.proofs.meetings.open.values().flatten().copied().collect();
+    if doubted.is_empty() {
+        return Vec::new();
+    }
+    let controls = cfg.deciders(syncs.iter().map(|event| event.point.block), |_| true);
     let just_exits = |block: BlockId| {
-        cfg[block].end == End::Exit && !flow.events_in(block).any(|(_, event)| is_sync(&event.action))
+        cfg[block].end == End::Exit && !flow.events_in(block).any(|(_, event)| event.action.is_sync())
     };
     let forks = cfg.blocks().filter(|&block| {
-        controls[block.index()]
+        controls.contains(&block)
             && matches!(cfg[block].end, End::Fork { .. })
             && !cfg[block].end.successors().any(just_exits)
     });
@@ -122,9 +129,7 @@ pub fn mismatches<'f>(kernel: &Kernel<'f>) -> Vec<Mismatch<'f>> {
     let insisting =
         syncs.iter().filter(|event| !matches!(event.action, Action::WarpSync { anywhere: true, .. }));
     let can_insist = cfg.reaching(insisting.map(|event| event.point.block));
-    places.retain(|&(point, condition)| {
-        can_insist[point.block.index()] && flow.depends_on(condition, Sources::THREAD)
-    });
+    places.retain(|&(point, condition)| can_insist[point.block.index()] && doubted.contains(&condition));
     let mut found: Vec<Mismatch> = Vec::new();
     for warp in warps(kernel).take_while(|_| syncs.len() > 1) {
         places.retain(|&(point, condition)| {
@@ -148,11 +153,7 @@ pub fn mismatches<'f>(kernel: &Kernel<'f>) -> Vec<Mismatch<'f>> {
     found
 }
 
-fn is_sync(action: &Action) -> bool {
-    matches!(action, Action::WarpSync { .. }) || matches!(action, Action::Barrier(barrier) if barrier.waits)
-}
-
-fn mismatch<'f>(flow: &'f Flow<'f>, controls: &[bool], split: Split<'f>) -> Option<Mismatch<'f>> {
+fn mismatch<'f>(flow: &'f Flow<'f>, controls: &BTreeSet<BlockId>, split: Split<'f>) -> Option<Mismatch<'f>> {
     let [ayes, noes] = split.sides;
     // Neighbours share the smallest masks.
     let pairs = ayes.iter().flat_map(|a| noes.iter().map(move |b| (a, b)));
@@ -210,7 +211,7 @@ fn is_unaligned(flow: &Flow, barrier: EventId) -> bool {
 struct Runner<'a, 'f> {
     flow: &'f Flow<'f>,
     /// The forks that decide about a sync; the others are stepped over.
-    controls: &'a [bool],
+    controls: &'a BTreeSet<BlockId>,
     warp: Rc<Warp<'f>>,
     lane: usize,
     at: Point,
@@ -252,23 +253,13 @@ impl Runner<'_, '_> {
         for _ in 0..MAX_BLOCKS {
             let block = self.at.block;
             let from = self.at;
-            let mut events = flow
-                .events_in(block)
-                .filter(|(_, event)| event.point >= from && is_sync(&event.action))
-                .peekable();
-            while let Some((id, event)) = events.next() {
+            for (id, event) in
+                flow.events_in(block).filter(|(_, event)| event.point >= from && event.action.is_sync())
+            {
                 if self.word(event.guard)? & 1 == 0 {
                     continue;
                 }
-                // The warp sync that the compiler puts before a barrier is part of it.
-                let is_prelude = events.peek().is_some_and(|(_, next)| match (&event.action, &next.action) {
-                    (&Action::WarpSync { mask, anywhere }, Action::Barrier(_)) => {
-                        anywhere && next.point.instruction <= event.point.instruction + 2
-                            || flow.values.as_constant(mask) == Some(u32::MAX) && !anywhere
-                    }
-                    _ => false,
-                });
-                if !is_prelude {
+                if flow.preluded(id).is_none() {
                     self.at.instruction = event.point.instruction + 1;
                     return Some(if matches!(event.action, Action::Barrier(_)) {
                         Stop::Barrier(id)
@@ -279,7 +270,7 @@ impl Runner<'_, '_> {
             }
             let next = match cfg[block].end {
                 End::Next(next) => next,
-                _ if !self.controls[block.index()] => cfg.post_dominator(block)?,
+                _ if !self.controls.contains(&block) => cfg.post_dominator(block)?,
                 End::Fork { taken, skipped } => {
                     if self.word(flow.condition(block))? & 1 != 0 {
                         taken

@@ -1,13 +1,17 @@
 //! Waits, locks and meetings, and whether the threads that others wait for can run.
 
+mod attendance;
 mod kernel;
 mod locks;
 mod meetings;
 mod progress;
+mod sites;
 mod waits;
 
-pub use kernel::Kernel;
+pub use attendance::{Attendance, Meetings};
+pub use kernel::{Kernel, Proofs};
 pub use locks::{Contention, Holder, Lock, Nesting, NestingFault, Rivals};
-pub use meetings::{Mismatch, Stop, split_at};
+pub use meetings::{Mismatch, split_at};
 pub use progress::{Blocker, Escape, Needs, Parting, Starvation};
-pub use waits::Wait;
+pub use sites::{Argument, Site, SiteKind, Spin, Standing, Suspicion};
+pub use waits::{Termination, Wait};

@@ -65,6 +65,13 @@ pub enum Operation {
     Atomic { op: AtomicOp, operand: Vec<ValueId>, compare: Vec<ValueId> },
 }
 
+impl Action {
+    /// Whether threads wait here for each other.
+    pub fn is_sync(&self) -> bool {
+        matches!(self, Action::WarpSync { .. } | Action::Barrier(Barrier { waits: true, .. }))
+    }
+}
+
 impl Event {
     pub fn memory(&self) -> Option<&Memory> {
         if let Action::Memory(memory) = &self.action { Some(memory) } else { None }
@@ -79,6 +86,11 @@ impl Memory {
 
     pub fn is_atomic(&self) -> bool {
         matches!(self.operation, Operation::Atomic { .. })
+    }
+
+    /// Neither atomic nor volatile, as far as the code shows.
+    pub fn is_plain(&self) -> bool {
+        !self.is_atomic() && !matches!(self.coherence, Coherence::Strong(_))
     }
 
     /// Whether it can change memory: `atomicAdd(p, 0)` and its kin only read.

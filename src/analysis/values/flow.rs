@@ -5,14 +5,14 @@
 use std::collections::BTreeSet;
 use std::ops::{Index, Range};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::loop_variables::LoopVariables;
 use super::origins::Origins;
 use super::state::{State, VariableId, Variables};
 use super::transfer::Transfer;
 use crate::analysis::{Budget, Event, EventId, Exchange, Memory, Value, ValueId, Values};
-use crate::cfg::{BlockId, CallTargets, Cfg, End, Point, Program, TooLarge};
+use crate::cfg::{ASSERTION_FAILURE, BlockId, CallTargets, Cfg, End, Point, Program, TooLarge};
 use crate::ir::{Bank, Callee, Function, InstrIndex, Module, Prim};
 
 const MAX_SWEEPS: usize = 100;
@@ -37,6 +37,8 @@ pub struct Flow<'m> {
     /// The address of each call through a register.
     pub called: Vec<(Point, ValueId)>,
     pub budget: Budget,
+    /// What stack slots held when a store at a computed index may have hit them.
+    pub maybe_overwritten: FxHashSet<ValueId>,
 }
 
 struct BlockFlow {
@@ -78,7 +80,9 @@ impl<'m> Flow<'m> {
                 _ if !seen.insert(id) => {}
                 Value::Phi(..) => pending.extend(self.values.inputs(id)),
                 Value::Apply(Prim::Select, operands) => pending.extend(&operands[1..]),
-                Value::Symbol(name, _) if program.function(name).is_some() => {
+                Value::Symbol(name, _)
+                    if program.function(name).is_some() || &**name == ASSERTION_FAILURE =>
+                {
                     callees.push(Callee::Named(name.clone()))
                 }
                 &Value::Const(address)
@@ -100,10 +104,19 @@ impl<'m> Flow<'m> {
         for _ in 0..MAX_SWEEPS {
             let mut transfer = Transfer::new(module, &cfg, &mut variables);
             if let Some(blocks) = sweep(&cfg, &mut transfer, &mut carried) {
-                let Transfer { values, events, called, .. } = transfer;
+                let Transfer { values, events, called, mut maybe_overwritten, .. } = transfer;
+                maybe_overwritten.remove(&ValueId::UNDEFINED);
                 let budget = Budget::for_kernel(values.ids().count());
-                let mut flow =
-                    Flow { cfg, values, events, blocks, origins: Origins::default(), called, budget };
+                let mut flow = Flow {
+                    cfg,
+                    values,
+                    events,
+                    blocks,
+                    origins: Origins::default(),
+                    called,
+                    budget,
+                    maybe_overwritten,
+                };
                 flow.resolve_addresses();
                 return Ok(flow);
             }

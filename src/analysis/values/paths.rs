@@ -32,6 +32,11 @@ impl Facts {
         self.0.insert(value, KnownBits::exact(word));
     }
 
+    /// The values that are known in full.
+    pub fn words(&self) -> impl Iterator<Item = (ValueId, u32)> {
+        self.0.iter().filter(|(_, bits)| bits.is_exact()).map(|(&id, bits)| (id, bits.word))
+    }
+
     /// The predicates that are known, with their truth.
     pub fn predicates<'a>(&'a self, values: &'a Values) -> impl Iterator<Item = (ValueId, bool)> + 'a {
         self.0

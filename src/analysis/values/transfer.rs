@@ -1,5 +1,7 @@
 //! What each operation does to the state of the dataflow solver.
 
+use rustc_hash::FxHashSet;
+
 use super::state::{STACK_POINTER, State, Variable, Variables};
 use super::value::Few;
 use crate::analysis::{Action, Barrier, Event, EventId, Exchange, Memory, Operation, Value, ValueId, Values};
@@ -23,6 +25,7 @@ pub struct Transfer<'a, 'm> {
     pub called: Vec<(Point, ValueId)>,
     /// What instructions found in variables.
     pub read: Vec<ValueId>,
+    pub maybe_overwritten: FxHashSet<ValueId>,
     state: State,
     point: Point,
     guard: ValueId,
@@ -39,6 +42,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
             events: Vec::with_capacity(length / 2),
             called: Vec::new(),
             read: Vec::with_capacity(4 * length),
+            maybe_overwritten: FxHashSet::default(),
             state: State::default(),
             point: cfg.last(BlockId::ENTRY),
             guard: ValueId::TRUE,
@@ -333,7 +337,10 @@ impl<'a, 'm> Transfer<'a, 'm> {
         }
         for step in (0..ARRAY_REACH).step_by(4) {
             let slot = self.variables.find(Variable::Slot((sum.constant as i32 & !3).wrapping_add(step)));
-            if let Some(slot) = slot.filter(|&slot| self.values.as_constant(self.state.get(slot)).is_some()) {
+            let Some(slot) = slot else { continue };
+            if self.values.as_constant(self.state.get(slot)).is_none() {
+                self.maybe_overwritten.insert(self.state.get(slot));
+            } else {
                 let unknown = self.local(Value::Changing(self.point, step as u32));
                 self.state.set(slot, unknown);
             }

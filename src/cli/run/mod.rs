@@ -55,7 +55,7 @@ pub struct Arguments {
     #[arg(last = true, value_name = "NVCC_FLAGS")]
     flags: Vec<String>,
     #[command(flatten)]
-    simulator: simulate::Choices,
+    simulator: crate::sim::Choices,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -115,7 +115,7 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let input = Input::open(&arguments.path).map_err(|error| arguments.about_input(error))?;
     let target = arguments.arch.or(flags.targets(toolkit.as_ref())?.pop());
     let report = match (arguments.on, &arguments.kernel) {
-        (Engine::Gpu, _) if arguments.simulator != simulate::Choices::default() => {
+        (Engine::Gpu, _) if arguments.simulator != crate::sim::Choices::default() => {
             return Err(
                 "a card chooses its own order; --branch-order, --interleaving, --seed and --hold need --on sim"
                     .into(),

@@ -8,27 +8,10 @@ use crate::input::{Builder, Input, demangle};
 use crate::ir::Target;
 use crate::launch::Engine;
 use crate::report::witness;
-use crate::sim::{self, BranchOrder, Ending, Hold, Interleaving};
+use crate::sim::{self, Ending};
 
 /// `--timeout` becomes a number of instructions, so that no outcome depends on the machine's load.
 const INSTRUCTIONS_PER_SECOND: f64 = 25e6;
-
-#[derive(clap::Args, Default, PartialEq)]
-#[command(next_help_heading = "Simulator")]
-pub struct Choices {
-    /// Which side of a divergent branch runs first [default: as on the target's cards]
-    #[arg(long, value_enum, value_name = "SIDE")]
-    branch_order: Option<BranchOrder>,
-    /// How warps take turns [default: fine]
-    #[arg(long, value_enum, value_name = "HOW")]
-    interleaving: Option<Interleaving>,
-    /// Varies which warps fall behind [default: 0]
-    #[arg(long, value_name = "NUMBER")]
-    seed: Option<u64>,
-    /// Keep something back until nothing else can move: copies, copy:N, or BLOCK,WARP,N after the warp's first N synchronising instructions
-    #[arg(long, value_name = "WHAT")]
-    hold: Option<Hold>,
-}
 
 pub fn run(
     arguments: &Arguments,
@@ -37,14 +20,9 @@ pub fn run(
     target: Option<Target>,
 ) -> Outcome<Report> {
     let Prepared { subject, launch, setup, dumps, outputs } = arguments.prepare(builder, input, target)?;
-    let choices = &arguments.simulator;
     let options = sim::Options {
-        branch_order: choices.branch_order,
-        interleaving: choices.interleaving.unwrap_or_default(),
-        seed: choices.seed.unwrap_or_default(),
         budget: (arguments.timeout.unwrap_or(KERNEL_TIMEOUT).as_secs_f64() * INSTRUCTIONS_PER_SECOND) as u64,
-        hold: choices.hold,
-        ..sim::Options::default()
+        ..sim::Options::from(&arguments.simulator)
     };
     let started = std::time::Instant::now();
     let run = sim::run(subject.module(), subject.kernel(), launch.shape, &setup, options);

@@ -113,13 +113,6 @@ impl Checked {
     }
 }
 
-impl Stall {
-    /// The options of `warplock run --on sim` that show it.
-    pub fn to_options(&self) -> Vec<String> {
-        [self.launch.to_options(), self.options.schedule()].concat()
-    }
-}
-
 impl fmt::Display for Assumption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -1,10 +1,13 @@
 //! Who competes for a word.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::analysis::{Basis, EventId, Kernel, Memory, Warp};
 use crate::ir::{Lanes, Space};
+
+/// Copies of one access that are looked at.
+const MAX_COPIES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rivals {
@@ -119,7 +122,7 @@ impl<'f> Kernel<'f> {
     /// Whether the same warp of two blocks touches one word, in an ordinary launch.
     pub fn is_shared_by_blocks(&self, access: EventId) -> bool {
         let (scenario, memory) = (self.samples.scenarios[0], self.flow.memory(access));
-        if matches!(memory.space, Space::Shared | Space::Local) {
+        if matches!(memory.space, Space::Shared | Space::Local) || self.samples.geometry.has_one_block() {
             return false;
         }
         (0..scenario.warps()).any(|index| {
@@ -127,6 +130,27 @@ impl<'f> Kernel<'f> {
             let has_same_way = ours.at(access).sampled().is_empty() == theirs.at(access).sampled().is_empty();
             let theirs = by_address(&theirs, access);
             has_same_way && by_address(&ours, access).keys().any(|address| theirs.contains_key(address))
+        }) || self.is_shared_by_roles(access)
+    }
+
+    /// The same where blocks have different roles, each with its own copy of the code.
+    fn is_shared_by_roles(&self, access: EventId) -> bool {
+        let (flow, scenario, memory) = (self.flow, self.samples.scenarios[0], self.flow.memory(access));
+        let is_copy = |&other: &EventId| {
+            other != access
+                && flow.memory(other).place == memory.place
+                && flow.memory(other).operation == memory.operation
+        };
+        let words = |event, block| -> BTreeSet<u32> {
+            let arriving =
+                self.samples.block(scenario, block).filter(|warp| !warp.at(event).sampled().is_empty());
+            arriving.flat_map(|warp| by_address(&warp, event).into_keys()).collect()
+        };
+        let mut copies = flow.writes_meeting(memory).filter(is_copy).take(MAX_COPIES);
+        copies.any(|copy| {
+            [(0, 1), (1, 0)]
+                .into_iter()
+                .any(|(ours, theirs)| !words(access, ours).is_disjoint(&words(copy, theirs)))
         })
     }
 }

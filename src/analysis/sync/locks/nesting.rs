@@ -150,11 +150,13 @@ impl<'f> Kernel<'f> {
             .iter()
             .any(|&event| self.flow.depends_on(self.flow.memory(event).address, Sources::BLOCK));
         let mut scenario = scenario;
-        scenario.grid = RING_GRID;
+        if self.samples.geometry.grid.is_none() {
+            scenario.grid = RING_GRID;
+        }
         let blocks: Vec<_> = if by_block && scenario.warps() <= 2 {
-            (0..RING_GRID).collect()
+            (0..scenario.grid.min(RING_GRID)).collect()
         } else {
-            Samples::blocks(scenario).chain([2]).collect()
+            Samples::blocks(scenario).chain((scenario.grid > 3).then_some(2)).collect()
         };
         let warps = blocks.into_iter().flat_map(|block| self.samples.block(scenario, block));
         warps.flat_map(|warp| warp.passes(self.flow[pair.outer].point.block)).collect()

@@ -46,7 +46,10 @@ impl<'f> Kernel<'f> {
     pub fn write_by_another_block(&self, wait: &Wait) -> Option<EventId> {
         let knows_blocks =
             self.flow.uses(|special| matches!(special, Special::BlockId(_) | Special::GridDim(_)));
-        if self.flow.memory(wait.poll).space == Space::Shared || !knows_blocks {
+        if self.flow.memory(wait.poll).space == Space::Shared
+            || !knows_blocks
+            || self.samples.geometry.has_one_block()
+        {
             return None;
         }
         let words = |event: EventId, block| -> Vec<u32> {

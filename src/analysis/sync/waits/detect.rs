@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::isolation::{self, Pass, Run, Thread, Touch};
 use super::slice::Slice;
+use super::termination::Termination;
 use crate::analysis::values::paths::Facts;
 use crate::analysis::{Action, EventId, Flow, Samples, Value, ValueId};
 use crate::cfg::{BlockId, Point};
@@ -101,22 +102,25 @@ impl Wait {
     }
 }
 
-pub fn find(flow: &Flow, samples: &Samples) -> Vec<Wait> {
+pub fn find(flow: &Flow, samples: &Samples, loops: &[(BlockId, Termination)]) -> Vec<Wait> {
     let mut waits = BTreeMap::<EventId, Wait>::new();
     // Inner loops first: a wait belongs to the smallest loop that shows it.
-    let headers = flow.cfg.blocks().rev().filter(|&block| flow.cfg.is_header(block) && flow.is_live(block));
-    for header in headers.take_while(|&header| flow.budget.spend(flow.cfg.loop_body(header).len())) {
-        let Some(slice) = Slice::of_possible_wait(flow, header).map(Rc::new) else { continue };
+    for (header, termination) in loops {
+        let Termination::Polls(slice) = termination else { continue };
+        // With a counter no state comes twice, so running it alone shows nothing.
+        if slice.carried(flow, *header).any(|phi| flow.step(phi, *header).is_some()) {
+            continue;
+        }
         // The loop around a wait adds nothing to it, unless it also tries to take the word.
         let is_new = |poll: &EventId| !waits.contains_key(poll) || flow.memory(*poll).writes();
         if !slice.polls.iter().any(is_new) {
             continue;
         }
-        for thread in threads(flow, samples, &slice) {
-            let contents = contents_to_try(flow, &slice, &thread);
+        for thread in threads(flow, samples, slice) {
+            let contents = contents_to_try(flow, slice, &thread);
             let mut tries = FxHashMap::<Vec<BlockId>, usize>::default();
-            for failing in memories(flow, &slice, &contents) {
-                let run = isolation::run(flow, &slice, &thread, |event, _| {
+            for failing in memories(flow, slice, &contents) {
+                let run = isolation::run(flow, slice, &thread, |event, _| {
                     failing.get(&event).copied().unwrap_or(0)
                 });
                 let cycle: Vec<_> = run.cycle().iter().flat_map(|pass| pass.blocks.iter().copied()).collect();
@@ -125,7 +129,7 @@ pub fn find(flow: &Flow, samples: &Samples) -> Vec<Wait> {
                 if cycle.is_empty() || *tries > MAX_TRIES {
                     continue;
                 }
-                let found = Trial { flow, slice: &slice, thread: &thread, failing: &failing, run: &run }
+                let found = Trial { flow, slice: slice, thread: &thread, failing: &failing, run: &run }
                     .waits(&cycle, &contents);
                 if !found.is_empty() {
                     *tries = MAX_TRIES;
@@ -323,11 +327,22 @@ impl Trial<'_> {
         let is_later_phi = |id| is_phi(id) && values.home(id) > flow[key].point.block;
         let reads_word =
             |read| pass.touches.iter().any(|touch| touch.event == read && touch.address == address);
+        // The thread may tell its block what it found, and read that back with the others.
+        let is_told = |read| {
+            let mut touches = pass.touches.iter().skip_while(|touch| touch.event != key);
+            let told: Vec<_> = touches
+                .clone()
+                .filter(|touch| touch.event != key && flow.memory(touch.event).writes())
+                .collect();
+            touches.any(|touch| {
+                touch.event == read && told.iter().any(|it| it.address == touch.address && it.event < read)
+            })
+        };
         let mut facts = flow.facts_at(key);
         for &(id, word) in &pass.words {
             let is_own = |part| !self.slice.is_input(flow, part);
             let parts = values.closure([id], |part| is_own(part) && (!is_phi(part) || is_later_phi(part)));
-            let is_foreign = |&part: &ValueId| matches!(values[part], Value::Read(read, _) if is_own(part) && !reads_word(read));
+            let is_foreign = |&part: &ValueId| matches!(values[part], Value::Read(read, _) if is_own(part) && !reads_word(read) && !is_told(read));
             if !is_later_phi(id) && !parts.iter().any(is_foreign) {
                 facts.bind(id, word);
             }

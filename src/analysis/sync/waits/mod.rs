@@ -3,5 +3,7 @@
 mod detect;
 pub(super) mod isolation;
 pub(super) mod slice;
+mod termination;
 
 pub use detect::{Wait, find};
+pub use termination::Termination;

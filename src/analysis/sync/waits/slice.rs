@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use crate::analysis::values::paths::Facts;
 use crate::analysis::{Action, Alias, Event, EventId, Flow, Memory, Value, ValueId};
 use crate::cfg::{BlockId, End, Point};
-use crate::ir::{Coherence, Space};
+use crate::ir::Space;
 
 #[derive(Debug)]
 pub struct Slice {
@@ -35,8 +35,8 @@ enum Need {
 }
 
 impl Slice {
-    /// Nothing if the loop cannot be a wait: it reads no deciding memory, or moves on in every pass.
-    pub fn of_possible_wait(flow: &Flow, header: BlockId) -> Option<Slice> {
+    /// What the loop's ways out depend on, without the writes that feed its reads.
+    pub fn new(flow: &Flow, header: BlockId) -> Slice {
         let cfg = &flow.cfg;
         let (forks, events, values, inputs, reads, polls, blocks, masked) = Default::default();
         let mut slice = Slice { header, forks, events, values, inputs, reads, polls, blocks, masked };
@@ -44,12 +44,13 @@ impl Slice {
             |from, to: BlockId| cfg[to].end == End::Trap && flow.values.home(flow.condition(from)) < header;
         let exits = cfg.loop_exits(header).filter(|&(from, to)| flow.is_live(from) && !is_check(from, to));
         slice.include(flow, exits.map(|(from, _)| Need::Fork(from)).collect());
-        if slice.reads.is_empty()
-            || slice.counts(flow)
-            || !slice.reads.iter().any(|&read| slice.may_reread(flow, read))
-        {
-            return None;
-        }
+        flow.budget.spend(slice.values.len());
+        slice
+    }
+
+    /// With those writes, and with its polls.
+    pub fn completed(self, flow: &Flow) -> Slice {
+        let (header, mut slice) = (self.header, self);
         loop {
             let feeds =
                 |write: &Memory| slice.events.iter().any(|&other| may_feed(flow, write, flow.memory(other)));
@@ -58,10 +59,10 @@ impl Slice {
                     && event.memory().is_some_and(|memory| memory.writes() && feeds(memory))
             });
             let needs: Vec<_> = writes.map(|(id, _)| Need::Event(id)).collect();
-            if needs.is_empty() {
+            if needs.is_empty() || !flow.budget.spend(slice.events.len() * needs.len()) {
                 slice.polls =
                     slice.reads.iter().copied().filter(|&read| slice.may_reread(flow, read)).collect();
-                return Some(slice);
+                return slice;
             }
             slice.include(flow, needs);
         }
@@ -139,18 +140,8 @@ impl Slice {
         flow.phis(header).iter().copied().filter(|phi| self.values.contains(phi))
     }
 
-    /// Whether a deciding variable is stepped on every way round.
-    fn counts(&self, flow: &Flow) -> bool {
-        self.carried(flow, self.header).any(|phi| {
-            flow.values.ways(phi).iter().filter(|way| way.0 >= self.header).all(|way| {
-                let step = flow.values.sum_of(way.1).minus(&flow.values.sum_of(phi));
-                way.1 != phi && step.terms.iter().all(|term| self.is_input(flow, term.0))
-            })
-        })
-    }
-
     /// Whether the loop itself computes what `read` finds, with the block meeting at a barrier in each pass.
-    fn is_teamwork(&self, flow: &Flow, read: &Memory) -> bool {
+    pub fn is_teamwork(&self, flow: &Flow, read: &Memory) -> bool {
         let is_on_every_way =
             |block| flow.cfg.latches(self.header).all(|latch| flow.cfg.dominates(block, latch));
         let events = || flow.events_in_loop(self.header).map(|(_, event)| event);
@@ -158,16 +149,16 @@ impl Slice {
             && events().filter_map(Event::memory).any(|write| write.writes() && flow.may_meet(read, write))
     }
 
-    /// Atomic and volatile reads always might. A plain one must keep its address, or at least keep it on
-    /// some way round and read what this kernel writes: otherwise the loop is a search or a parser.
+    /// Atomic and volatile reads always might.
     fn may_reread(&self, flow: &Flow, read: EventId) -> bool {
         let memory = flow.memory(read);
-        if matches!(memory.coherence, Coherence::Strong(_)) || memory.is_atomic() {
-            return true;
-        }
-        if self.is_teamwork(flow, memory) {
-            return false;
-        }
+        !memory.is_plain() || !self.is_teamwork(flow, memory) && self.stays(flow, read)
+    }
+
+    /// Whether `read` keeps its address, or at least keeps it on some way round and reads what this kernel
+    /// writes. Otherwise the loop is a search or a parser.
+    pub fn stays(&self, flow: &Flow, read: EventId) -> bool {
+        let memory = flow.memory(read);
         let is_phi = |id| matches!(flow.values[id], Value::Phi(..));
         let parts = flow.values.closure([memory.address], |id| !self.is_input(flow, id) && !is_phi(id));
         let moving: Vec<_> = parts.into_iter().filter(|&id| is_phi(id) && !self.is_input(flow, id)).collect();
@@ -196,10 +187,9 @@ fn keeps_after(flow: &Flow, read: EventId, phi: ValueId, latch: BlockId) -> bool
 
 /// A thread polls what others write, but a plain read may well be of its own work.
 fn may_feed(flow: &Flow, write: &Memory, read: &Memory) -> bool {
-    let is_plain = !matches!(read.coherence, Coherence::Strong(_)) && !read.is_atomic();
     match flow.alias(write, read) {
         Alias::Same => true,
-        Alias::Maybe => is_plain,
+        Alias::Maybe => read.is_plain(),
         Alias::Distinct => read.space == Space::Local && write.space == Space::Local,
     }
 }

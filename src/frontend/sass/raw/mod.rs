@@ -1,13 +1,11 @@
 //! Reads just enough of machine code to tell whether it is worth disassembling and analysing.
 
-mod lowered;
 mod maxwell;
 mod volta;
 
 use std::ops::{BitAnd, BitOr, Not};
 
 use crate::ir::Arch;
-pub use lowered::outline;
 
 /// The outline of one instruction.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,10 +34,9 @@ pub enum RawKind {
     Atomic,
     /// The atomic of a retry loop that the compiler made, which always gets on.
     CompareStore,
-    /// A barrier of the whole block, or a warp sync. With `anywhere`, lanes meet at different instructions.
-    Sync {
-        anywhere: bool,
-    },
+    /// Of the whole block.
+    Barrier,
+    WarpSync,
     /// To this position in the code.
     Branch(usize),
     Call(usize),
@@ -56,7 +53,6 @@ impl Registers {
     const UNIFORM: usize = 256;
     const PREDICATE: usize = 352;
     const UNIFORM_PREDICATE: usize = 360;
-    const FLAG: usize = 368;
     const COUNT: usize = 384;
 
     fn only(number: usize) -> Registers {

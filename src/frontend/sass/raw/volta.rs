@@ -115,13 +115,11 @@ impl Word {
                 (Atomic, none, result(4) | verdicts)
             }
             // BAR with a fixed number and no count, and WARPSYNC
-            0x11d if self.field(9..12) == 5 && self.field(42..54) == 0 => {
-                (Sync { anywhere: false }, none, none)
-            }
-            0x148 => (Sync { anywhere: self.arch.number >= 90 && self.field(86..87) == 1 }, none, none),
+            0x11d if self.field(9..12) == 5 && self.field(42..54) == 0 => (Barrier, none, none),
+            0x148 => (WarpSync, none, none),
 
             // BRA.DIV stands for the warp sync in its slow path.
-            0x147 if self.field(32..34) == 2 => (Sync { anywhere: self.arch.number >= 90 }, none, none),
+            0x147 if self.field(32..34) == 2 => (WarpSync, none, none),
             0x147 if self.field(32..34) == 3 => return None,
             0x147 if self.field(9..12) == 2 => (Branch(self.target()?), self.predicate(24, true), none),
             0x147 => (Branch(self.target()?), predicate(87), none),

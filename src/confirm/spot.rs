@@ -7,12 +7,12 @@ use super::Subject;
 use crate::check::Reported;
 use crate::ir::{Expr, InstrIndex, Op, Prim, SourceLine};
 use crate::launch::Value;
-use crate::rules::{Label, Rule};
-use crate::sim::{Group, Place, Run, State, Witness};
+use crate::rules::{Label, Symptom};
+use crate::sim::{Group, Run, Witness};
 
 const MAX_CONSTANTS: usize = 8;
 
-pub struct Site<'a> {
+pub struct Spot<'a> {
     pub found: &'a Reported,
     /// Whether the labels' addresses are those of this build.
     has_addresses: bool,
@@ -20,15 +20,15 @@ pub struct Site<'a> {
     instructions: Vec<Vec<(usize, InstrIndex)>>,
 }
 
-impl<'a> Site<'a> {
-    pub fn new(found: &'a Reported, subject: &Subject) -> Site<'a> {
-        let mut site =
-            Site { found, has_addresses: found.target == subject.target(), instructions: Vec::new() };
+impl<'a> Spot<'a> {
+    pub fn new(found: &'a Reported, subject: &Subject) -> Spot<'a> {
+        let mut spot =
+            Spot { found, has_addresses: found.target == subject.target(), instructions: Vec::new() };
         for label in &found.finding.labels {
             let mut instructions = Vec::new();
             for (position, function) in subject.module().functions.iter().enumerate() {
                 let labelled = (0..).zip(&function.instructions).filter(|(_, it)| {
-                    site.is_at(label, &function.name, it.address, it.source.as_deref().unwrap_or_default())
+                    spot.is_at(label, &function.name, it.address, it.source.as_deref().unwrap_or_default())
                 });
                 // A line also holds the set-up of its operands, which the compiler may have moved far up.
                 let (plain, active): (Vec<_>, Vec<_>) =
@@ -36,9 +36,9 @@ impl<'a> Site<'a> {
                 let chosen = if active.is_empty() { plain } else { active };
                 instructions.extend(chosen.into_iter().map(|(index, _)| (position, InstrIndex(index))));
             }
-            site.instructions.push(instructions);
+            spot.instructions.push(instructions);
         }
-        site
+        spot
     }
 
     /// Source lines find unrolled copies too, and the same place in a build for another target.
@@ -65,44 +65,23 @@ impl<'a> Site<'a> {
 
     /// The lanes that are stuck at the finding in the way that its rule describes.
     pub fn stuck<'w>(&self, witness: &'w Witness) -> Option<&'w Group> {
-        let is_spinning = |group: &Group| matches!(group.state, State::Spinning { .. });
-        let starves_its_warp = |spinner: &Group| {
-            witness.groups.iter().any(|other| other.place.warp == spinner.place.warp && !is_spinning(other))
-        };
-        let stuck = witness.groups.iter().filter(|&group @ Group { place, state }| {
-            let fits = match self.found.finding.rule {
-                Rule::DivergentLock | Rule::DivergentWait => is_spinning(group) && starves_its_warp(group),
-                Rule::HoistedPoll | Rule::LockLeak | Rule::DoubleAcquire | Rule::LockOrder => {
-                    is_spinning(group)
-                }
-                _ => matches!(state, State::Barrier { .. } | State::WarpSync { .. }),
-            };
-            let labels = &self.found.finding.labels;
-            let is_at =
-                |label, place: &Place| self.is_at(label, &place.function, place.address, &place.source);
-            // Spinning lanes are shown at one read of their loop, which may have several.
-            let passes_it = |other: &Place| {
-                other.warp == place.warp
-                    && !(other.lanes & place.lanes).is_empty()
-                    && is_at(&labels[0], other)
-            };
-            fits && (!self.is_located()
-                || labels.iter().any(|label| is_at(label, place))
-                || witness.cycle.iter().any(passes_it))
-        });
-        // A whole warp at a barrier only waits for the one that is split.
-        let is_whole =
-            |group: &&Group| matches!(group.state, State::Barrier { waits_for, .. } if waits_for.is_empty());
-        stuck.min_by_key(is_whole)
+        self.found.finding.stuck(witness, |label, place| {
+            !self.is_located() || self.is_at(label, &place.function, place.address, &place.source)
+        })
+    }
+
+    pub fn symptom(&self) -> Symptom {
+        self.found.finding.rule.symptom()
     }
 
     /// Whether the kernel brought the hang on itself. If not, memory may just have begun in a state that
     /// the real program never has, such as with a lock already taken.
     pub fn is_self_made(&self, witness: &Witness) -> bool {
-        let reads_nothing = self.found.finding.rule == Rule::HoistedPoll && witness.words.is_empty();
+        let reads_nothing = self.symptom() == Symptom::BlindSpin && witness.words.is_empty();
         let was_written =
             witness.words.iter().any(|word| word.writer.is_some() || word.stale_value.is_some());
-        !witness.spins || reads_nothing || was_written
+        let was_weighed = self.found.finding.shown_by.as_ref().is_some_and(|run| run.is_origin);
+        !witness.spins || reads_nothing || was_written || was_weighed
     }
 
     /// What the code compares with or loads into registers, nearest to the finding first.

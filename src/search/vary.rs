@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use rustc_hash::FxHashSet;
 
 use super::guess::{Block, Cell, Fill, Guess, Route};
-use super::trial::{Trial, Words};
+use super::probe::{Probe, WordsRead};
 use crate::launch::{Dim3, Value, ValueKind};
 use crate::sim::Source;
 
@@ -32,30 +32,31 @@ const FEW: NonZeroU32 = NonZeroU32::new(4).unwrap();
 const SEVERAL: NonZeroU32 = NonZeroU32::new(37).unwrap();
 const ONE: Value = Value { kind: ValueKind::Float(4), bits: 1f32.to_bits() as u64 };
 
-/// `constants` are what the code compares with, and so what a lock's free value may be.
-pub fn neighbours(trial: &Trial, constants: &[Value]) -> Vec<Guess> {
-    let (guess, mut guesses) = (&trial.guess, Vec::new());
-    if trial.has_faulted {
-        guesses.extend(with_pointers(trial));
-        guesses.push(guess.with(|guess| guess.buffer_bytes = (8 * guess.buffer_bytes).min(MAX_BUFFER_BYTES)));
+/// `constants` are what the code compares with, and so what a lock's free value may be. A hang that
+/// `is_wanted` is kept, and any other is got past.
+pub fn neighbours(probe: &Probe, constants: &[Value], is_wanted: bool) -> Vec<Guess> {
+    let (guess, mut guesses) = (&probe.guess, Vec::new());
+    if probe.has_faulted {
+        guesses.extend(with_pointers(probe));
+        guesses.push(with_larger_buffers(guess));
     }
-    if trial.evidence().is_some() {
+    if is_wanted {
         // The hang is there, so it is the controls that the data does not suit.
-        guesses.extend(other_data(trial));
-    } else if let Some(polled) = &trial.polled {
+        guesses.extend(other_data(probe));
+    } else if let Some(polled) = &probe.polled {
         for &value in [Value::i32(1), Value::i32(-1)].iter().chain(constants) {
             guesses.push(filled(guess, &polled[0].0, Fill::Repeat(value)));
             guesses.push(holding(guess, polled, value));
         }
     }
-    let sizes = LINEAR.iter().chain(if trial.is_spatial { &SPATIAL[..] } else { &[] });
+    let sizes = LINEAR.iter().chain(if probe.is_spatial { &SPATIAL[..] } else { &[] });
     guesses.extend(sizes.clone().map(|&size| resized(guess, size)));
-    guesses.extend(other_data(trial));
+    guesses.extend(other_data(probe));
     guesses.extend(sizes.map(|&size| resized(guess, size).with(|guess| guess.number = LARGE_NUMBER)));
-    guesses.extend(other_words(trial, constants));
+    guesses.extend(other_words(probe, constants));
     // A pointer that is tested before it is used causes no fault while it is null.
     guesses.extend(
-        trial
+        probe
             .reads
             .iter()
             .filter(|words| words[0].0.root != Source::Parameters || !words[0].0.through.is_empty())
@@ -65,27 +66,31 @@ pub fn neighbours(trial: &Trial, constants: &[Value]) -> Vec<Guess> {
     guesses
 }
 
+pub fn with_larger_buffers(guess: &Guess) -> Guess {
+    guess.with(|guess| guess.buffer_bytes = (8 * guess.buffer_bytes).min(MAX_BUFFER_BYTES))
+}
+
 /// With a pointer in place of something that was read, the latest first.
-pub fn with_pointers(trial: &Trial) -> Vec<Guess> {
-    let guesses = trial.reads.iter().map(|words| pointing(&trial.guess, words));
-    guesses.filter(|other| *other != trial.guess).collect()
+pub fn with_pointers(probe: &Probe) -> Vec<Guess> {
+    let guesses = probe.reads.iter().map(|words| pointing(&probe.guess, words));
+    guesses.filter(|other| *other != probe.guess).collect()
 }
 
 /// With another value in the words that one instruction read.
-pub fn other_words(trial: &Trial, constants: &[Value]) -> Vec<Guess> {
+pub fn other_words(probe: &Probe, constants: &[Value]) -> Vec<Guess> {
     let common = [1, 0, -1, 2, LARGE_NUMBER].map(Value::i32).into_iter().chain([ONE]);
     let values = common.chain(constants.iter().copied().take(3));
-    let each = |words| values.clone().map(move |value| holding(&trial.guess, words, value));
-    trial.reads.iter().flat_map(each).collect()
+    let each = |words| values.clone().map(move |value| holding(&probe.guess, words, value));
+    probe.reads.iter().flat_map(each).collect()
 }
 
 /// The same threads with other sizes, or with other contents in one buffer.
-pub fn other_data(trial: &Trial) -> Vec<Guess> {
-    let guess = &trial.guess;
+pub fn other_data(probe: &Probe) -> Vec<Guess> {
+    let guess = &probe.guess;
     let mut guesses: Vec<Guess> = NUMBERS.map(|number| guess.with(|guess| guess.number = number)).into();
     let mut seen = BTreeSet::new();
     let routes: Vec<&Route> =
-        trial.reads.iter().map(|words| &words[0].0).filter(|&route| seen.insert(route)).collect();
+        probe.reads.iter().map(|words| &words[0].0).filter(|&route| seen.insert(route)).collect();
     let repeated = [Value::i32(1), Value::i32(-1), ONE].map(Fill::Repeat);
     for fill in repeated.into_iter().chain([Fill::Random(FEW), Fill::Indices, Fill::Random(SEVERAL)]) {
         guesses.extend(routes.iter().map(|route| filled(guess, route, fill)));
@@ -95,20 +100,20 @@ pub fn other_data(trial: &Trial) -> Vec<Guess> {
 }
 
 /// Launches with more contention, for a card whose timing lets a small one through.
-pub fn larger(trial: &Trial) -> Vec<Guess> {
-    let sizes = match trial.is_spatial {
+pub fn larger(probe: &Probe) -> Vec<Guess> {
+    let sizes = match probe.is_spatial {
         true => [LINEAR[0], SPATIAL[0], SPATIAL[2], SPATIAL[1]],
         false => [LINEAR[0], LINEAR[3], LINEAR[6], ([8, 1, 1], [256, 1, 1])],
     };
-    let resized = sizes.map(|size| resized(&trial.guess, size));
+    let resized = sizes.map(|size| resized(&probe.guess, size));
     let busier = resized.iter().skip(2).map(|guess| guess.with(|guess| guess.number = LARGE_NUMBER));
     resized.iter().cloned().chain(busier).collect()
 }
 
 /// Smallest first.
-pub fn smaller(trial: &Trial) -> Vec<Guess> {
-    let guess = &trial.guess;
-    let column = if trial.is_spatial { [1, 2, 1] } else { [4, 1, 1] };
+pub fn smaller(probe: &Probe) -> Vec<Guess> {
+    let guess = &probe.guess;
+    let column = if probe.is_spatial { [1, 2, 1] } else { [4, 1, 1] };
     let blocks = [[1, 1, 1], [2, 1, 1], column, [32, 1, 1], [64, 1, 1], guess.shape.block.0];
     let grids = [[1, 1, 1], [2, 1, 1], guess.shape.grid.0];
     let mut guesses: Vec<_> =
@@ -119,13 +124,13 @@ pub fn smaller(trial: &Trial) -> Vec<Guess> {
 }
 
 /// With zeros in all buffers, and then in all but one, which keeps its fill.
-pub fn plainest(trial: &Trial) -> Vec<Guess> {
-    let routes = trial.guess.routes(&trial.setup);
+pub fn plainest(probe: &Probe) -> Vec<Guess> {
+    let routes = probe.guess.routes(&probe.setup);
     let all_but = |kept: Option<&Route>| {
         let clear = |guess, route| cleared(&guess, route, Some(route) != kept, true);
-        routes.values().fold(trial.guess.clone(), clear)
+        routes.values().fold(probe.guess.clone(), clear)
     };
-    let mut seen = FxHashSet::from_iter([trial.guess.clone()]);
+    let mut seen = FxHashSet::from_iter([probe.guess.clone()]);
     let guesses = [None].into_iter().chain(routes.values().map(Some)).map(all_but);
     guesses.filter(|guess| seen.insert(guess.clone())).collect()
 }
@@ -162,11 +167,11 @@ fn filled(guess: &Guess, route: &Route, fill: Fill) -> Guess {
     })
 }
 
-fn holding(guess: &Guess, words: &Words, value: Value) -> Guess {
+fn holding(guess: &Guess, words: &WordsRead, value: Value) -> Guess {
     at_each(guess, words, |block, offset| block.set(offset, value))
 }
 
-fn pointing(guess: &Guess, words: &Words) -> Guess {
+fn pointing(guess: &Guess, words: &WordsRead) -> Guess {
     let is_aligned = words.iter().all(|(_, offset)| offset % 8 == 0);
     at_each(guess, if is_aligned { words } else { &[] }, Block::point)
 }

@@ -97,6 +97,16 @@ impl Guess {
         changed
     }
 
+    /// Whether it makes up no more than numbers and pointers to zeros, in parameters and variables.
+    pub fn is_plain(&self) -> bool {
+        let is_plain = |cell: &Cell| match cell {
+            Cell::Number => true,
+            Cell::Value(value) => value.size() < 4,
+            Cell::Pointer(target) => *target == Block::default(),
+        };
+        self.roots.values().all(|root| root.fill == Fill::Zeros && root.cells.values().all(is_plain))
+    }
+
     /// With a pointer wherever a parameter or variable of `other` has one.
     pub fn with_pointers_of(&self, other: &Guess) -> Guess {
         self.with(|guess| {

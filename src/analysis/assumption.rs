@@ -1,0 +1,34 @@
+//! All that a verdict may take for granted. `docs/verdicts.md` lists the same.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Assumption {
+    StatedLaunch,
+    HostLaunches,
+    LinearBlocks,
+    WholeWarps,
+    PowerOfTwoSides,
+    IdsFit,
+    Preconditions,
+    RaceFree,
+    LoopsEnd,
+    CalledTogether,
+}
+
+impl std::fmt::Display for Assumption {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Assumption::StatedLaunch => "the launch is the stated one",
+            Assumption::HostLaunches => "the launches are those in this file",
+            Assumption::LinearBlocks => "blocks are one-dimensional",
+            Assumption::WholeWarps => "blocks are whole warps",
+            Assumption::PowerOfTwoSides => "each side of a block is a power of two",
+            Assumption::IdsFit => "a thread's number in the grid fits an int",
+            Assumption::Preconditions => "the kernel's own checks pass",
+            Assumption::RaceFree => "plain reads that decide control are free of data races",
+            Assumption::LoopsEnd => "a loop that waits for no other thread ends",
+            Assumption::CalledTogether => "all threads call this function with the same arguments",
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! One guess, run under several schedules.
+
+use std::cell::Cell;
+
+use super::guess::Guess;
+use super::leads::Leads;
+use super::probe::{Probe, Subject, cost};
+use super::weigh::Doubt;
+use crate::analysis::{Flow, Suspicion};
+use crate::cfg::Point;
+use crate::ir::{InstrIndex, WARP_SIZE};
+use crate::launch::Launch;
+use crate::sim::{self, BlockOrder, BranchOrder, Ending, Interleaving, Options, Place, Run, Witness};
+
+/// Warp instructions for each warp of a launch that is made up.
+const INSTRUCTIONS_PER_WARP: u64 = 25_000;
+
+/// Each with whether it takes the other branch order than the target's cards.
+const SCHEDULES: [(Interleaving, bool); 6] = [
+    (Interleaving::Fine, false),
+    (Interleaving::Coarse, true),
+    (Interleaving::Uneven, false),
+    (Interleaving::Coarse, false),
+    (Interleaving::Uneven, false),
+    (Interleaving::Uneven, false),
+];
+
+/// The suspects of one kernel, and what may still be spent on them.
+pub struct Bench<'a> {
+    pub subject: Subject<'a>,
+    pub flow: &'a Flow<'a>,
+    pub suspects: &'a [&'a Suspicion],
+    pub leads: Leads,
+    /// In warp instructions.
+    pub effort: Cell<u64>,
+    /// Whether a run may take all of that, since its shape is no guess.
+    pub is_patient: bool,
+}
+
+pub struct Attempt {
+    pub probe: Probe,
+    pub end: End,
+    /// By suspect: whether threads came there, and whether they had to try again.
+    pub reached: Vec<bool>,
+    pub spun: Vec<bool>,
+    /// How many different instructions the first run executed.
+    pub coverage: usize,
+    pub split_barrier: Option<[Place; 2]>,
+}
+
+pub enum End {
+    /// Under every schedule, if the attempt was thorough.
+    Finished,
+    Hang(Box<Witness>, Options),
+    Stopped(Doubt),
+}
+
+impl Attempt {
+    pub fn has_finished(&self) -> bool {
+        matches!(self.end, End::Finished)
+    }
+
+    /// Its launch, without shared memory that nothing used.
+    pub fn launch(&self, subject: Subject) -> Launch {
+        let mut launch = self.probe.launch.clone();
+        if !self.probe.needs_dynamic_shared && subject.stated.shared.is_none() {
+            launch.shape.shared_bytes = 0;
+        }
+        launch
+    }
+}
+
+impl Bench<'_> {
+    pub fn is_spent(&self) -> bool {
+        self.effort.get() == 0
+    }
+
+    /// Under the first schedule only.
+    pub fn glance(&self, guess: Guess, block_order: BlockOrder) -> Result<Attempt, Doubt> {
+        let probe = self.subject.probe(guess).map_err(|error| Doubt::Unfit(error.0))?;
+        let none = vec![false; self.suspects.len()];
+        let mut attempt = Attempt {
+            probe,
+            end: End::Finished,
+            reached: none.clone(),
+            spun: none,
+            coverage: 0,
+            split_barrier: None,
+        };
+        self.run(&mut attempt, Options { logs_reads: true, block_order, ..Options::default() });
+        Ok(attempt)
+    }
+
+    /// Goes on through the other schedules, for as long as they finish.
+    pub fn complete(&self, mut attempt: Attempt) -> Attempt {
+        let shape = attempt.probe.launch.shape;
+        let is_one_warp = shape.grid.count() == 1 && shape.block.count() <= WARP_SIZE as u64;
+        let count = if self.leads.has_spins && !is_one_warp { SCHEDULES.len() } else { 2 };
+        let other = BranchOrder::native(self.subject.module, self.subject.kernel).opposite();
+        // A hang that takes the other order counts for less, so that schedule comes last.
+        let mut schedules: Vec<_> = (0..).zip(SCHEDULES).take(count).skip(1).collect();
+        schedules.rotate_left(1);
+        for (seed, (interleaving, is_other)) in schedules {
+            if attempt.has_finished() {
+                let branch_order = is_other.then_some(other);
+                self.run(&mut attempt, Options { interleaving, branch_order, seed, ..Options::default() });
+            }
+        }
+        attempt
+    }
+
+    fn run(&self, attempt: &mut Attempt, options: Options) {
+        let (Subject { module, kernel, .. }, Probe { launch, setup, .. }) = (self.subject, &attempt.probe);
+        let warps =
+            launch.shape.grid.count().saturating_mul(launch.shape.block.count().div_ceil(WARP_SIZE as u64));
+        let share = warps.clamp(4, 16) * INSTRUCTIONS_PER_WARP;
+        let budget = if self.is_patient { self.effort.get() } else { self.effort.get().min(share) };
+        let run = sim::run(module, kernel, launch.shape, setup, Options { budget, ..options });
+        self.effort.set(self.effort.get().saturating_sub(cost(&run, setup)));
+
+        attempt.probe.observe(self.subject, &run);
+        attempt.coverage = attempt.coverage.max(run.coverage().iter().filter(|&&ran| ran).count());
+        for (index, suspect) in self.suspects.iter().enumerate() {
+            attempt.reached[index] |= self.has_run(&run, &suspect.entries);
+            attempt.spun[index] |=
+                suspect.spin.as_ref().is_some_and(|spin| self.has_run(&run, &spin.retries));
+        }
+        attempt.split_barrier = attempt.split_barrier.take().or(run.split_barrier);
+        attempt.end = match run.ending {
+            Ending::Finished => End::Finished,
+            Ending::Hang(witness) => End::Hang(Box::new(witness), options),
+            Ending::Fault(incident) => End::Stopped(Doubt::Faults(incident.reason)),
+            Ending::Unsupported(incident) => {
+                End::Stopped(Doubt::Unsupported(incident.place.text, incident.reason))
+            }
+            Ending::OutOfBudget => End::Stopped(Doubt::Budget),
+        };
+    }
+
+    fn has_run(&self, run: &Run, points: &[Point]) -> bool {
+        points.iter().any(|point| {
+            run.reached(&self.flow.cfg[point.block].function.name, InstrIndex(point.instruction))
+        })
+    }
+}
