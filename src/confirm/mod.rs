@@ -11,6 +11,7 @@ mod on_sim;
 mod search;
 mod serial;
 mod spot;
+mod stall;
 mod subject;
 mod tell;
 mod trial;
@@ -61,6 +62,9 @@ impl Confirmer<'_> {
                         |it| matches!(it, Rebuild::Yielding(target) if !bench.gpu.card().runs(target.real)),
                     );
                     match found.finding.effect {
+                        Effect::Hang if found.finding.rule.symptom() == Symptom::Stall => {
+                            Ok(case.confirm_stall(Some(&mut bench)))
+                        }
                         Effect::Hang => case.confirm_on_gpu(&mut bench),
                         Effect::WrongResult => case.compare_with_serial(Some(&mut bench)),
                     }
@@ -111,6 +115,7 @@ impl Confirmer<'_> {
             .map_err(|cause| format!("it was not run: {cause}."))?;
         let case = self.case(builds, found, subject);
         match found.finding.effect {
+            Effect::Hang if found.finding.rule.symptom() == Symptom::Stall => Ok(case.confirm_stall(None)),
             Effect::Hang => case.confirm_in_simulator(),
             Effect::WrongResult => case.compare_with_serial(None),
         }

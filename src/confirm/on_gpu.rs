@@ -13,7 +13,7 @@ use crate::search::vary;
 use crate::sim::Source;
 
 /// A race may need several launches, and one that finishes takes a millisecond.
-const REPEATS: usize = 10;
+pub const REPEATS: usize = 10;
 /// How much longer than its control a launch must run, where the simulator proved that it hangs.
 const MARGIN: u32 = 20;
 /// Where it did not, the launch must outlast its threads run one by one, for at most this many deadlines.

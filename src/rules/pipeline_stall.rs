@@ -224,7 +224,7 @@ impl<'a> Words<'a> {
         format!("{} {verb}", self.who(warps))
     }
 
-    fn name(&self, name: &Name) -> String {
+    fn name(&self, name: &Name, users: &Warps) -> String {
         let mbarrier = |at: crate::sim::Location| {
             let place = match &name.init {
                 Some(init) if !init.source.is_empty() => format!("set up at {}", self.at(init)),
@@ -235,7 +235,7 @@ impl<'a> Words<'a> {
                 (_, Some((stage, stages))) => format!("the mbarrier {place} (stage {stage} of {stages})"),
                 _ => format!("the mbarrier {place}"),
             };
-            if self.first().warps.iter().all(|warp| warp.block == at.block) {
+            if users.iter().all(|warp| warp.block == at.block) {
                 own
             } else {
                 format!("{own} in block {}", at.block)
@@ -258,12 +258,12 @@ impl<'a> Words<'a> {
         let trip = if wait.trip > 1 { format!(", in trip {},", wait.trip) } else { String::new() };
         match &wait.on {
             Ok(name @ Name { barrier: Barrier::Memory(_), .. }) => {
-                format!("{start}{trip} for phase {} of {}", wait.phase, self.name(name))
+                format!("{start}{trip} for phase {} of {}", wait.phase, self.name(name, &wait.warps))
             }
             Ok(name @ Name { barrier: Barrier::Named { .. } | Barrier::Cluster { .. }, .. }) => {
-                format!("{start}{trip} on {}", self.name(name))
+                format!("{start}{trip} on {}", self.name(name, &wait.warps))
             }
-            Ok(name) => format!("{start} for {}", self.name(name)),
+            Ok(name) => format!("{start} for {}", self.name(name, &wait.warps)),
             Err(state) => format!("{start}, {state}"),
         }
     }
@@ -285,7 +285,8 @@ impl<'a> Words<'a> {
 
     fn arithmetic(&self) -> String {
         let (Account { cause, is_refused, exited, .. }, wait) = (self.account, self.first());
-        let barrier = self.account.barrier.as_ref().map(|name| self.name(name)).unwrap_or_default();
+        let barrier =
+            self.account.barrier.as_ref().map(|name| self.name(name, &wait.warps)).unwrap_or_default();
         let start = match is_refused {
             true => format!(
                 "the kernel fails when {} {barrier} at {}",
@@ -340,9 +341,15 @@ impl<'a> Words<'a> {
                 self.sources(|it| it.arrivals)
             ),
             Cause::Trips { needed, made } => {
-                let (needed, sources) =
-                    (counted(needed as u64, "trip"), self.sources(|it| it.arrivals | it.brings));
-                format!("{start}: it takes {needed} to signal that, and there are only {made}{sources}")
+                let signallers: Warps = self.account.signals.iter().flat_map(|it| it.warps.clone()).collect();
+                let place = self
+                    .account
+                    .signals
+                    .first()
+                    .map(|it| format!(" at {}", self.at(&it.place)))
+                    .unwrap_or_default();
+                let (making, made) = (self.doing(&signallers, "make"), counted(made as u64, "trip"));
+                format!("{start}: {making} {made}{place}, and this wait needs {needed}")
             }
             Cause::Deadlock if self.account.signals.is_empty() && wait.on.is_ok() => {
                 format!("{start}: nothing has signalled it")

@@ -72,7 +72,7 @@ pub struct Warp {
     pub syncs: u32,
     /// Tests that have failed since, and [`Common::changes`] at the last of them.
     pub misses: u8,
-    pub changes_seen: u64,
+    pub changes_seen: Option<u64>,
 }
 
 impl Common {
@@ -100,7 +100,7 @@ impl Block {
             held_registers: program.pooled_registers,
             syncs: 0,
             misses: 0,
-            changes_seen: 0,
+            changes_seen: None,
         };
         let mut common = Common { rank, ..Common::default() };
         // The driver's prologue. The first of a pair starts on the parity that lets its first wait through.

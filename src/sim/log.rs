@@ -10,6 +10,9 @@ use super::{Lanes, WarpId};
 /// Beyond this the log stops, and says so.
 const MAX_EVENTS: usize = 400_000;
 
+/// Enough to get past a peek and the tests that the compiler puts before the loop of a wait.
+const SHY_TESTS: u8 = 5;
+
 /// Anything that goes through phases, or that warps wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Barrier {
@@ -209,9 +212,14 @@ impl Executor<'_, '_> {
         self.device.syncs += 1;
     }
 
+    /// Whether the next test is to fail whatever the truth; see [`super::Options::fails_first_tests`].
+    pub fn is_shy(&self) -> bool {
+        self.program.fails_first_tests && self.warp.misses < SHY_TESTS
+    }
+
     /// The warp has asked for something in vain.
     pub fn count_miss(&mut self) {
+        self.warp.changes_seen = (!self.is_shy()).then_some(self.common.changes);
         self.warp.misses = self.warp.misses.saturating_add(1);
-        self.warp.changes_seen = self.common.changes;
     }
 }

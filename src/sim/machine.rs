@@ -144,7 +144,7 @@ impl Machine {
             matches!(self.hold, Some(Hold::Warp { warp: id, after }) if id == warp.id && warp.syncs >= after);
         let waits = || {
             warp.misses >= MISSES_OF_A_WAIT
-                && warp.changes_seen == common.changes
+                && warp.changes_seen == Some(common.changes)
                 && warp.flow.paths.iter().filter(|path| Path::is_ready(path)).count() == 1
         };
         warp.flow.running().is_some() && !is_held && (retries || !waits())

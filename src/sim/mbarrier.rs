@@ -10,8 +10,6 @@ use super::value::Value;
 use crate::ir::{Access, Expr, MbarrierOp, Output};
 
 const COUNT_MASK: u64 = (1 << 20) - 1;
-/// Enough to get past a peek and the tests that the compiler puts before the loop of a wait.
-const SHY_TESTS: u8 = 5;
 const BYTES_MASK: u64 = (1 << 21) - 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -186,7 +184,7 @@ impl Executor<'_, '_> {
     fn test(&mut self, access: &Access, phase: &Expr, output: Output, lanes: Lanes) -> Result<(), Stop> {
         let phases = self.known(phase, lanes)?;
         let mut passed = Lanes::NONE;
-        let is_shy = self.program.fails_first_tests && self.warp.misses < SHY_TESTS;
+        let is_shy = self.is_shy();
         for (at, group) in self.barriers_of(access, lanes)? {
             let state = self.mbarrier_at(at)?;
             if self.recorder.is_detailed() {
@@ -205,11 +203,9 @@ impl Executor<'_, '_> {
         }
         self.write(output, &Value::from_fn(|lane| passed.has(lane).into()), lanes);
         if passed == lanes {
-            self.count_sync();
+            self.count_sync()
         } else {
-            self.count_miss();
-            // It has no change to wait for.
-            self.warp.changes_seen += u64::from(is_shy) << 32;
+            self.count_miss()
         }
         Ok(())
     }

@@ -14,6 +14,10 @@ impl Executor<'_, '_> {
     pub fn pool(&mut self, op: &PoolOp, lanes: Lanes) -> Result<(), Stop> {
         let (operand, block) = (self.known(op.operand(), lanes)?[lanes.first()], self.warp.id.block);
         match *op {
+            PoolOp::TakeRegisters { granted, .. } | PoolOp::TakeColumns { granted, .. } if self.is_shy() => {
+                self.write(granted, &Value::ZERO, lanes);
+                self.count_miss();
+            }
             PoolOp::ReturnRegisters { .. } => {
                 self.return_registers(operand, lanes);
                 self.count_sync();

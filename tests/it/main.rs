@@ -20,6 +20,7 @@ mod limits;
 mod manual;
 mod overwrite;
 mod page;
+mod pipelines;
 mod places;
 mod project;
 mod referee;

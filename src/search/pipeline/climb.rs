@@ -33,7 +33,6 @@ pub struct Climb<'m> {
     pub stalls: Vec<Stalled<'m>>,
     /// Of the first run that neither finished nor stalled.
     pub obstacle: Option<Obstacle>,
-    tried: FxHashSet<(Shape, Inputs)>,
     /// The finished run that went furthest.
     best: Option<usize>,
 }
@@ -47,12 +46,15 @@ pub struct Stalled<'m> {
 /// How a step turned out.
 struct Step {
     is_new: bool,
-    /// Arrivals and copies; None if the run was too long.
+    has_stalled: bool,
     work: Option<usize>,
 }
 
-fn work(trial: &Trial) -> usize {
-    trial.run.sync.events.iter().filter(|event| matches!(event.act, Act::Arrive { .. } | Act::Start)).count()
+/// Arrivals and copies; None if the run was too long.
+fn work(trial: &Trial) -> Option<usize> {
+    let signals =
+        trial.run.sync.events.iter().filter(|event| matches!(event.act, Act::Arrive { .. } | Act::Start));
+    (!matches!(trial.run.ending, Ending::OutOfBudget)).then(|| signals.count())
 }
 
 impl<'m> Subject<'m> {
@@ -62,6 +64,8 @@ impl<'m> Subject<'m> {
             true => Inputs::first(&self.kernel.attributes, &self.survey.needs),
             false => Inputs::default(),
         };
+        let unit = self.unit(shape, &inputs);
+        let inputs = inputs.with(Knob::AllWords, unit);
         let is_long = |trial: &Trial| matches!(trial.run.ending, Ending::OutOfBudget);
         let odd: Vec<Knob> = inputs
             .words
@@ -73,10 +77,10 @@ impl<'m> Subject<'m> {
             .collect();
         let narrow = odd.iter().fold(inputs.clone(), |inputs, &knob| inputs.with(knob, 0));
         let mut trial = self.attempt(shape, narrow, self.options(RUN_EFFORT))?;
-        // Those that turn out to be numbers of their own go back to 1.
+        // Those that turn out to be numbers of their own get their value back.
         for knob in odd {
             let budget = (4 * trial.run.instructions + 20_000).min(RUN_EFFORT);
-            let other = self.attempt(shape, trial.inputs.with(knob, 1), self.options(budget))?;
+            let other = self.attempt(shape, trial.inputs.with(knob, unit), self.options(budget))?;
             let is_no_worse = !trial.has_finished() || other.feats.len() >= trial.feats.len();
             if other.has_finished() && is_no_worse || is_long(&trial) && !is_long(&other) {
                 trial = Trial { options: self.options(RUN_EFFORT), ..other };
@@ -94,80 +98,137 @@ impl<'m> Subject<'m> {
     }
 
     pub fn climb(&self, first: Trial<'m>, has_free_grid: bool) -> Result<Climb<'m>, Obstacle> {
-        let (shape, least, options) = (first.shape, first.inputs.clone(), first.options);
+        let (shape, least, options) = (first.shape, Base::of(&first), first.options);
         let is_own = self.stated.options.arguments.is_empty();
-        let knobs = if is_own { least.knobs(&self.survey.needs) } else { Vec::new() };
-        let mut climb = Climb::default();
-        climb.tried.insert((shape, least.clone()));
-        let first_work = climb.add(first, true).work;
-        let base = |climb: &Climb| {
-            climb.best.map_or((least.clone(), first_work), |best| {
-                (climb.finished[best].inputs.clone(), Some(work(&climb.finished[best])))
-            })
-        };
-        let step = |climb: &mut Climb<'m>, shape: Shape, inputs: Inputs, counts: bool| {
-            let is_due = !self.is_spent() && climb.tried.insert((shape, inputs.clone()));
-            // One rung is some ten times the work at most.
-            let budget = options
-                .budget
-                .min(climb.best().map_or(u64::MAX, |best| 40 * best.run.instructions.max(2_000)));
-            let attempt = || {
-                Ok::<_, Obstacle>(
-                    climb.add(self.attempt(shape, inputs, Options { budget, ..options })?, counts),
-                )
-            };
-            is_due.then(attempt).transpose()
-        };
+        let knobs = if is_own { least.inputs.knobs(&self.survey.needs) } else { Vec::new() };
+        let mut climber =
+            Climber { subject: self, shape, options, climb: Climb::default(), tried: FxHashSet::default() };
+        climber.tried.insert((shape, least.inputs.clone()));
+        climber.climb.add(first, true);
         // A knob may do nothing until another is up.
         for pass in 0..2 {
-            let before = climb.feats.len();
+            let before = climber.climb.feats.len();
             for &knob in &knobs {
-                let (inputs, base_work) = base(&climb);
-                let mut turn = |value, counts| step(&mut climb, shape, inputs.with(knob, value), counts);
-                if let Knob::Pointer(_) = knob {
+                let base = climber.climb.best().map_or_else(|| least.clone(), Base::of);
+                match knob {
                     // Among many arguments, some may go only with a pointer.
-                    turn(0, least.words.len() <= 1)?;
-                    continue;
-                }
-                let mut changes_work =
-                    |value| Ok::<_, Obstacle>(turn(value, true)?.is_some_and(|step| step.work != base_work));
-                if knobs.len() > FEW_KNOBS && !changes_work(LADDER[0])? && !changes_work(PROBE)? {
-                    // A flag may have to be off, or a factor a real number. A stall on such a value proves nothing.
-                    [0, FLOAT_ONE]
-                        .into_iter()
-                        .take(1 + pass)
-                        .try_for_each(|value| turn(value, false).map(drop))?;
-                    continue;
-                }
-                let (mut idle, mut last_work, mut rungs) = (0, base_work, LADDER.iter());
-                while idle < PATIENCE
-                    && let Some(&value) = rungs.next()
-                {
-                    let Some(Step { is_new, work }) = turn(value, true)? else { continue };
-                    idle = match (is_new, work) {
-                        (_, None) => PATIENCE,
-                        (true, _) => 0,
-                        _ => idle + u32::from(work != last_work),
-                    };
-                    last_work = work;
-                }
-                if last_work == base_work {
-                    [0, FLOAT_ONE].into_iter().try_for_each(|value| turn(value, false).map(drop))?;
+                    Knob::Pointer(_) => {
+                        _ = climber.step(shape, base.inputs.with(knob, 0), least.inputs.words.len() <= 1)?
+                    }
+                    _ if knobs.len() <= FEW_KNOBS
+                        || climber.has_effect(knob, if pass == 0 { &least } else { &base })? =>
+                    {
+                        climber.turn_up(knob, &base)?
+                    }
+                    _ if pass > 0 => climber.try_special_values(knob, &base)?,
+                    _ => {}
                 }
             }
-            let is_done =
-                self.is_deep(&climb.feats) && self.survey.goals.len() == goals(&climb.feats).count();
-            if climb.feats.len() == before || is_done {
+            let feats = &climber.climb.feats;
+            let is_done = self.is_deep(feats) && self.survey.goals.len() == goals(feats).count();
+            if is_done || feats.len() == before && knobs.len() <= FEW_KNOBS {
                 break;
             }
         }
-        if has_free_grid && climb.best.is_some() && shape == self.with_clusters(shape, 1) {
-            let inputs = base(&climb).0;
-            for (inputs, count) in [(&least, 2), (&least, 3), (&inputs, 2)] {
-                step(&mut climb, self.with_clusters(shape, count), inputs.clone(), true)?;
+        if let Some(best) = climber
+            .climb
+            .best()
+            .map(Base::of)
+            .filter(|_| has_free_grid && shape == self.with_clusters(shape, 1))
+        {
+            for (inputs, count) in [(&least.inputs, 2), (&least.inputs, 3), (&best.inputs, 2)] {
+                climber.step(self.with_clusters(shape, count), inputs.clone(), true)?;
             }
         }
-        Ok(climb)
+        Ok(climber.climb)
+    }
+
+    /// What made-up numbers are multiples of. Among many, one may count tiles, which come in whole clusters.
+    fn unit(&self, shape: Shape, inputs: &Inputs) -> u32 {
+        let cluster = shape.cluster_of(&self.kernel.attributes).filter(|_| inputs.words.len() > 1);
+        cluster.map_or(1, |cluster| cluster.count() as u32)
+    }
+}
+
+/// A run from which knobs are turned.
+#[derive(Clone)]
+struct Base {
+    inputs: Inputs,
+    work: Option<usize>,
+    instructions: u64,
+}
+
+impl Base {
+    fn of(trial: &Trial) -> Base {
+        Base { inputs: trial.inputs.clone(), work: work(trial), instructions: trial.run.instructions }
+    }
+}
+
+struct Climber<'s, 'm> {
+    subject: &'s Subject<'m>,
+    shape: Shape,
+    options: Options,
+    climb: Climb<'m>,
+    tried: FxHashSet<(Shape, Inputs)>,
+}
+
+impl Climber<'_, '_> {
+    /// None if it was tried before, or the effort is spent. `counts` is whether a stall is worth keeping.
+    fn step(&mut self, shape: Shape, inputs: Inputs, counts: bool) -> Result<Option<Step>, Obstacle> {
+        if self.subject.is_spent() || !self.tried.insert((shape, inputs.clone())) {
+            return Ok(None);
+        }
+        Ok(Some(self.climb.add(self.subject.attempt(shape, inputs, self.options)?, counts)))
+    }
+
+    /// Whether a small or a large value changes the work. Not so for the high half of a count, whose
+    /// every value is too large.
+    fn has_effect(&self, knob: Knob, base: &Base) -> Result<bool, Obstacle> {
+        let options = Options { budget: 4 * base.instructions + 5_000, ..self.options };
+        for value in [LADDER[0], PROBE].into_iter().take_while(|_| !self.subject.is_spent()) {
+            let inputs = base.inputs.with(knob, value * self.subject.unit(self.shape, &base.inputs));
+            match work(&self.subject.attempt(self.shape, inputs, options)?) {
+                None if value < PROBE => return Ok(false),
+                work if work != base.work => return Ok(true),
+                _ => {}
+            }
+        }
+        Ok(false)
+    }
+
+    fn turn_up(&mut self, knob: Knob, base: &Base) -> Result<(), Obstacle> {
+        let unit = if knob == Knob::Fill { 1 } else { self.subject.unit(self.shape, &base.inputs) };
+        let (mut idle, mut last_work, mut rungs) = (0, base.work, LADDER.iter());
+        while idle < PATIENCE
+            && let Some(&value) = rungs.next()
+        {
+            let Some(step) = self.step(self.shape, base.inputs.with(knob, value * unit), true)? else {
+                continue;
+            };
+            // A stall at the least inputs may yet go away with larger ones.
+            let has_got_worse = step.has_stalled && self.climb.best.is_some();
+            idle = match step.work {
+                None => PATIENCE,
+                _ if step.is_new => 0,
+                work => idle + u32::from(work != last_work || has_got_worse),
+            };
+            last_work = step.work;
+        }
+        match last_work == base.work {
+            true => self.try_special_values(knob, base),
+            false => self.step(self.shape, base.inputs.with(knob, 0), false).map(drop),
+        }
+    }
+
+    /// A flag may have to be off, or a factor a real number. A stall on such a value proves nothing.
+    fn try_special_values(&mut self, knob: Knob, base: &Base) -> Result<(), Obstacle> {
+        let options = Options { budget: 4 * base.instructions + 5_000, ..self.options };
+        let usual = std::mem::replace(&mut self.options, options);
+        let result = [0, FLOAT_ONE]
+            .into_iter()
+            .try_for_each(|value| self.step(self.shape, base.inputs.with(knob, value), false).map(drop));
+        self.options = usual;
+        result
     }
 }
 
@@ -176,9 +237,8 @@ impl<'m> Climb<'m> {
         self.best.map(|best| &self.finished[best])
     }
 
-    /// `counts` is whether a stall is worth keeping.
     fn add(&mut self, trial: Trial<'m>, counts: bool) -> Step {
-        let work = (!matches!(trial.run.ending, Ending::OutOfBudget)).then(|| work(&trial));
+        let (work, has_stalled) = (work(&trial), trial.has_stalled());
         let is_better = self.best().is_none_or(|best| trial.feats.len() > best.feats.len());
         let is_new = trial.has_finished() && (is_better || !trial.feats.is_subset(&self.feats));
         if is_new {
@@ -195,6 +255,6 @@ impl<'m> Climb<'m> {
         } else if !trial.has_finished() && self.obstacle.is_none() {
             self.obstacle = Some(trial.obstacle());
         }
-        Step { is_new, work }
+        Step { is_new, has_stalled, work }
     }
 }

@@ -35,7 +35,12 @@ fn protocol(run: &Run) -> BTreeMap<(WarpId, Barrier, u32), u32> {
 impl<'m> Subject<'m> {
     pub fn judge(&self, mut climb: Climb<'m>) -> Result<Judgement, Obstacle> {
         let mut doubt = None;
-        for stalled in std::mem::take(&mut climb.stalls) {
+        let mut stalls = std::mem::take(&mut climb.stalls);
+        // A stall after some trips has more to say than one before the first.
+        stalls.sort_by_cached_key(|it| {
+            Account::new(&self.kernel.attributes, &it.trial.run).is_none_or(|it| it.signals.is_empty())
+        });
+        for stalled in stalls {
             match self.weigh(stalled, &climb) {
                 Ok(Some(stall)) => return Ok(Judgement::Stalled(stall)),
                 Ok(None) => {}
@@ -65,7 +70,7 @@ impl<'m> Subject<'m> {
             Some(obstacle) => Err(obstacle),
             None if !self.is_deep(&feats) => Err(Obstacle::TooFewTrips),
             None => {
-                let launches = chosen.iter().map(|trial| self.launch(trial.shape, &trial.inputs)).collect();
+                let launches = chosen.iter().map(|trial| self.tidy_launch(trial)).collect();
                 Ok(Judgement::Sound { launches, executed, feats })
             }
         }
@@ -102,7 +107,9 @@ impl<'m> Subject<'m> {
             None
         } else if twins().any(|other| other.inputs.fill != trial.inputs.fill) {
             // With no work at all, a kernel may never be launched.
-            account.signals.first().ok_or_else(made_up)?;
+            if numbers > 0 && account.signals.is_empty() {
+                return Err(made_up());
+            }
             Some(Condition::Memory)
         } else if numbers <= 1 && !matches!(account.cause, Cause::Bytes { .. }) {
             Some(Condition::Arguments)
@@ -163,14 +170,33 @@ impl<'m> Subject<'m> {
             }
             _ => {}
         }
-        if is_reproduced && self.stated.options.shared.is_none() && !self.survey.has_tensor_copies {
-            let own = self.kernel.attributes.static_shared_bytes.unwrap_or(0).into();
-            let needed = whole.reads.shared_end.saturating_sub(own).next_multiple_of(SHARED_GRAIN);
-            launch.shape.shared_bytes = launch.shape.shared_bytes.min(needed as u32);
+        if is_reproduced {
+            self.trim_shared(&mut launch, &whole);
         }
         let account = Account::new(&self.kernel.attributes, &trial.run).ok_or(Obstacle::Timing)?;
         let options = Options { hold, ..trial.options };
         Ok(Some(Box::new(Stall { launch, options, condition: None, is_reproduced, account })))
+    }
+
+    /// Cuts made-up dynamic shared memory down to what the `whole` kernel was seen to use.
+    fn trim_shared(&self, launch: &mut Launch, whole: &Run) {
+        if self.stated.options.shared.is_none() && !self.survey.has_tensor_copies {
+            let own = self.kernel.attributes.static_shared_bytes.unwrap_or(0).into();
+            let needed = whole.reads.shared_end.saturating_sub(own).next_multiple_of(SHARED_GRAIN);
+            launch.shape.shared_bytes = launch.shape.shared_bytes.min(needed as u32);
+        }
+    }
+
+    fn tidy_launch(&self, trial: &Trial) -> Launch {
+        let mut launch = self.launch(trial.shape, &trial.inputs);
+        let options = Options { budget: RUN_EFFORT / 4, logs_reads: true, logs_sync: false, ..trial.options };
+        let whole =
+            (!self.survey.has_tensor_copies).then(|| self.simulate(None, &launch, options).ok()).flatten();
+        whole
+            .iter()
+            .filter(|whole| matches!(whole.ending, Ending::Finished))
+            .for_each(|whole| self.trim_shared(&mut launch, whole));
+        launch
     }
 
     /// Makes sure that the run stands for every schedule, or finds one that stalls.
@@ -216,7 +242,9 @@ impl<'m> Subject<'m> {
             return Err(Obstacle::Unordered { hazard: doubt.hazard, place: run.place(&events[doubt.late]) });
         }
         // The answer of a test that does not wait must not matter.
-        if events.iter().any(|event| matches!(event.act, Act::Pass { parity: Some(_) })) {
+        if events.iter().any(|event| {
+            !matches!(event.barrier, None | Some(Barrier::Named { .. } | Barrier::Cluster { .. }))
+        }) {
             let shy = replay(Options { fails_first_tests: true, ..base })?;
             is_steady &= shy.has_finished() && protocol(&shy.run) == expected;
             self.note_executed(&shy.run, executed);

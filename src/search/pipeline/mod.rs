@@ -195,7 +195,7 @@ impl<'m> Subject<'m> {
         has_free_grid: bool,
         reached: &mut BTreeSet<Feat>,
     ) -> Result<Judgement, Obstacle> {
-        let mut firsts: Vec<Trial> = Vec::new();
+        let (mut firsts, mut may_settle_early) = (Vec::<Trial>::new(), shapes.len() > 1);
         for &shape in shapes.iter().take_while(|_| !self.is_spent()) {
             let trial = self.first_trial(shape, has_free_grid)?;
             let is_whole = trial.has_finished() && goals(&trial.feats).count() == self.survey.goals.len();
@@ -203,7 +203,7 @@ impl<'m> Subject<'m> {
             firsts.push(trial);
             // Most kernels are sound, and need no other shape once one has done everything.
             if is_whole
-                && shapes.len() > 1
+                && std::mem::take(&mut may_settle_early)
                 && let Some(first) = firsts.last()
             {
                 let again = self.attempt(first.shape, first.inputs.clone(), first.options)?;
@@ -217,10 +217,20 @@ impl<'m> Subject<'m> {
             |trial: &&Trial| matches!(trial.run.ending, Ending::Unsupported(_) | Ending::OutOfBudget);
         let open = firsts.iter().find(is_open).map(Trial::obstacle).filter(|_| shapes.len() > 1);
         let open = open.or((firsts.len() < shapes.len()).then_some(Obstacle::Budget));
-        // Of shapes that stall, the one that got through the most phases is likely the one that is meant.
+        // Of shapes that stall, the one that is meant has threads for every count, and gets through the most phases.
         let phases = |trial: &Trial| {
             trial.run.sync.events.iter().filter(|event| event.act == Act::Complete).count() as u64
                 / trial.shape.grid.count()
+        };
+        let has_room = |trial: &Trial| {
+            let threads = trial.shape.threads();
+            trial
+                .run
+                .sync
+                .events
+                .iter()
+                .filter_map(|event| event.state)
+                .all(|state| u64::from(state.expected) <= threads)
         };
         firsts.sort_by_cached_key(|trial| {
             let is_usable = trial.has_finished() || trial.has_stalled();
@@ -230,6 +240,7 @@ impl<'m> Subject<'m> {
                 goals(&trial.feats).count(),
                 trial.has_finished(),
                 is_hang,
+                is_hang && has_room(trial),
                 if is_hang { phases(trial) } else { 0 },
             ))
         });
