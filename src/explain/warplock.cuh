@@ -1,4 +1,4 @@
-// Locks and waits for CUDA kernels that do not depend on how a compiler lays out a loop.
+// Locks, waits and rings for CUDA kernels that do not depend on how a compiler lays out a loop.
 // `warplock header` wrote this file. It is under the MIT licence, and needs C++11.
 //
 // A lock is an `int` or `unsigned` in global or shared memory that starts as 0, and so is a flag.
@@ -11,6 +11,7 @@
 //   take_turns(body)                   the lanes of a warp run body() one after another
 //   set_flag(&flag), wait_for_flag(&flag)   a signal from one warp to another
 //   after_flag(&flag, body)            a wait for a flag that a lane of the same warp may set
+//   ring<Stages>(trips, produce, consume)   producer warps fill stages while the others drain them
 #pragma once
 
 namespace warplock {
@@ -161,6 +162,129 @@ __device__ __forceinline__ void after_flag(const Word* flag, Body body, unsigned
         body();
         return true;
     });
+}
+
+namespace detail {
+
+typedef unsigned long long Mbarrier;
+
+#if __CUDA_ARCH__ >= 900
+__device__ __forceinline__ unsigned shared_address(const void* object) {
+    return static_cast<unsigned>(__cvta_generic_to_shared(object));
+}
+
+__device__ __forceinline__ void init(Mbarrier* barrier, unsigned arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+}
+
+__device__ __forceinline__ void retire(Mbarrier* barrier) {
+    asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
+__device__ __forceinline__ void arrive(Mbarrier* barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
+__device__ __forceinline__ void wait(Mbarrier* barrier, unsigned phase) {
+    unsigned is_over;
+    do {
+        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+                     : "=r"(is_over)
+                     : "r"(shared_address(barrier)), "r"(phase & 1)
+                     : "memory");
+    } while (!is_over);
+}
+#endif
+
+}  // namespace detail
+
+// What consume() is given: the trip, and the stage that holds its data.
+struct Stage {
+    int trip;
+    int index;
+    // This thread's number among the threads of its role, and how many those are.
+    unsigned thread;
+    unsigned threads;
+};
+
+// What produce() is given.
+struct FillingStage : Stage {
+    __device__ FillingStage(Stage stage, detail::Mbarrier* full) : Stage(stage), full(full) {}
+
+    // Copies from global to shared memory, and the stage is not full before that is done. Each thread that
+    // calls it makes a copy of its own. Both addresses and `bytes` must be multiples of 16.
+    __device__ __forceinline__ void copy(void* to, const void* from, unsigned bytes) const {
+#if __CUDA_ARCH__ >= 900
+        unsigned barrier = detail::shared_address(full);
+        asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                     :
+                     : "r"(detail::shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(bytes), "r"(barrier)
+                     : "memory");
+#else
+        for (unsigned i = 0; i < bytes / 16; ++i) static_cast<int4*>(to)[i] = static_cast<const int4*>(from)[i];
+#endif
+    }
+
+private:
+    detail::Mbarrier* full;
+};
+
+// In each trip, the first `producer_warps` warps run produce(FillingStage) and then the other warps run
+// consume(Stage). Keep your data in an array of `Stages` buffers. The arrival counts, byte counts, parities
+// and trips all come from here, so the two sides cannot disagree. From sm_90 on, the producers run up to
+// `Stages` trips ahead; before, the two take turns.
+//
+// Every thread of the block must call it, with the same numbers. Neither lambda may use __syncthreads().
+template <int Stages, class Produce, class Consume>
+__device__ __forceinline__ void ring(int trips, Produce produce, Consume consume, unsigned producer_warps = 1) {
+    static_assert(Stages > 0, "a ring needs a stage");
+    unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    unsigned threads = blockDim.x * blockDim.y * blockDim.z, producers = 32 * producer_warps;
+    if (producers == 0 || threads <= producers) __trap();
+    unsigned consumers = threads - producers;
+#if __CUDA_ARCH__ >= 900
+    __shared__ detail::Mbarrier full[Stages], empty[Stages];
+    if (thread == 0) {
+        for (int index = 0; index < Stages; ++index) {
+            detail::init(&full[index], producers);
+            detail::init(&empty[index], consumers);
+        }
+        // The copy engine must see the barriers too.
+        asm volatile("fence.proxy.async;" ::: "memory");
+    }
+    __syncthreads();
+    if (thread < producers) {
+        for (int trip = 0; trip < trips; ++trip) {
+            int index = trip % Stages;
+            if (trip >= Stages) detail::wait(&empty[index], trip / Stages - 1);
+            produce(FillingStage(Stage{trip, index, thread, producers}, &full[index]));
+            detail::arrive(&full[index]);
+        }
+    } else {
+        for (int trip = 0; trip < trips; ++trip) {
+            int index = trip % Stages;
+            detail::wait(&full[index], trip / Stages);
+            consume(Stage{trip, index, thread - producers, consumers});
+            detail::arrive(&empty[index]);
+        }
+    }
+    __syncthreads();
+    if (thread == 0) {
+        for (int index = 0; index < Stages; ++index) {
+            detail::retire(&full[index]);
+            detail::retire(&empty[index]);
+        }
+    }
+#else
+    for (int trip = 0; trip < trips; ++trip) {
+        __syncthreads();
+        if (thread < producers) produce(FillingStage(Stage{trip, trip % Stages, thread, producers}, nullptr));
+        __syncthreads();
+        if (thread >= producers) consume(Stage{trip, trip % Stages, thread - producers, consumers});
+    }
+    __syncthreads();
+#endif
 }
 
 }  // namespace warplock

@@ -78,5 +78,5 @@ fn the_source_is_clean_and_including_the_header_adds_no_finding() {
     project
         .warplock("check patterns.cu idle.cu --notes -- -std=c++11")
         .exits(0)
-        .prints("No findings in 11 kernels");
+        .prints("No findings in 13 kernels");
 }
