@@ -32,6 +32,8 @@ pub struct Side {
     pub options: String,
     pub listing: Listing,
     pub trace: Trace,
+    /// Of a pipeline, whose trace then has no lanes.
+    pub tracks: Vec<Track>,
     pub chain: Option<Chain>,
     /// The heading of the reasons.
     pub why: &'static str,
@@ -134,6 +136,14 @@ pub struct Frame {
     pub words: Vec<WordState>,
 }
 
+impl Frame {
+    /// At no place, and with no change.
+    pub(super) fn new(kind: Kind, weight: Weight, text: String) -> Frame {
+        let (warps, words) = (Vec::new(), Vec::new());
+        Frame { kind, weight, warp: 0, row: None, repeated: 0..0, line: None, text, warps, words }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
@@ -234,6 +244,56 @@ impl LaneState {
             LaneState::Barrier => "at a barrier",
             LaneState::Exited => "exited",
         }
+    }
+}
+
+/// One row of a pipeline's timeline.
+#[derive(Serialize)]
+pub struct Track {
+    pub kind: TrackKind,
+    pub name: String,
+    /// The first is at position 0.
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TrackKind {
+    Role,
+    Stage,
+    Barrier,
+}
+
+/// How a track stands after `position` frames.
+#[derive(Serialize)]
+pub struct Change {
+    pub position: usize,
+    pub look: Look,
+    /// A role's stage, or a barrier's phase.
+    pub number: Option<u32>,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Look {
+    Working,
+    Waiting,
+    /// A role that waits for ever, or its barrier.
+    Stuck,
+    Exited,
+    Empty,
+    Filling,
+    Full,
+    Draining,
+    /// A barrier whose phase has had no signal yet, and one whose phase has.
+    Fresh,
+    Counting,
+}
+
+impl Look {
+    pub fn meaning(self) -> String {
+        format!("{self:?}").to_lowercase()
     }
 }
 

@@ -14,6 +14,7 @@ mod listing;
 mod names;
 mod narrate;
 mod outcomes;
+mod pipeline;
 mod replay;
 mod retell;
 mod side;

@@ -2,10 +2,11 @@
 
 use crate::explain::Account;
 
-const SCRIPT: [&str; 5] = [
+const SCRIPT: [&str; 6] = [
     include_str!("page/dom.js"),
     include_str!("page/graph.js"),
     include_str!("page/timeline.js"),
+    include_str!("page/tracks.js"),
     include_str!("page/side.js"),
     include_str!("page/page.js"),
 ];

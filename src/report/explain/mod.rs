@@ -1,5 +1,6 @@
 //! What `warplock explain` prints or writes: one file a form.
 
+mod chart;
 pub mod dot;
 pub mod html;
 pub mod terminal;

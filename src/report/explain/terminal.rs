@@ -3,13 +3,16 @@
 use anstyle::{AnsiColor, Style};
 use textwrap::core::display_width;
 
+use super::chart;
 use super::timeline::{self, Entry};
-use crate::explain::{Account, Chain, LaneState, Line, Listing, Side, Trace, Verdict};
+use crate::explain::{Account, Chain, LaneState, Line, Listing, Look, Side, Trace, Verdict, Weight};
 use crate::ir::WARP_SIZE;
 use crate::report::{counted, name_of, printable};
 
 const MAX_OPTIONS: usize = 300;
 const MAX_EXCERPT: usize = 40;
+/// How many of a pipeline's events are told.
+const LAST_EVENTS: usize = 10;
 /// Narrower than this, what is told of a line goes below it.
 const SIDE_BY_SIDE: usize = 80;
 const BOLD: Style = Style::new().bold();
@@ -18,6 +21,16 @@ const PLAIN: Style = Style::new();
 
 const fn colour(colour: AnsiColor) -> Style {
     colour.on_default()
+}
+
+fn tint(look: Look) -> Style {
+    match look {
+        Look::Working | Look::Full => colour(AnsiColor::Green),
+        Look::Waiting | Look::Draining => colour(AnsiColor::Blue),
+        Look::Filling | Look::Counting => colour(AnsiColor::Magenta),
+        Look::Stuck => colour(AnsiColor::Red).bold(),
+        Look::Exited | Look::Empty | Look::Fresh => DIM,
+    }
 }
 
 struct Page {
@@ -85,7 +98,11 @@ impl Page {
         self.paragraph("   ", &format!("simulated with {}: {options}", side.launch), DIM);
         side.remarks.iter().for_each(|remark| self.paragraph("   ", remark, DIM));
         self.code(&side.listing);
-        self.timeline(&side.trace, &side.listing);
+        if side.tracks.is_empty() {
+            self.timeline(&side.trace, &side.listing);
+        } else {
+            self.pipeline(side);
+        }
         side.chain.iter().for_each(|chain| self.chain(chain));
         self.heading(side.why);
         for reason in &side.reasons {
@@ -223,6 +240,34 @@ impl Page {
         legend.extend(letters.contains(char::is_uppercase).then(|| "a CAPITAL holds a lock".to_owned()));
         for line in wrap(&legend.join("   "), self.width - 2) {
             self.paragraph("  ", &line.replace('\u{a0}', " "), DIM);
+        }
+    }
+
+    fn pipeline(&mut self, Side { tracks, trace, listing, .. }: &Side) {
+        self.heading("The pipeline, with time to the right");
+        let name_width = tracks.iter().map(|track| display_width(&track.name)).max().unwrap_or(0);
+        let states = tracks.iter().filter_map(|track| track.changes.last());
+        let state_width = states.map(|last| display_width(&last.text)).max().unwrap_or(0).min(self.width / 3);
+        let rows = chart::rows(tracks, self.width.saturating_sub(name_width + state_width + 5).max(8));
+        for chart::Row { track, cells, last } in &rows {
+            let runs = cells.chunk_by(|a, b| a.1 == b.1);
+            let strip: String =
+                runs.map(|run| self.paint(&String::from_iter(run.iter().map(|it| it.0)), tint(run[0].1))).collect();
+            let lead = format!("  {:name_width$} {strip}  ", printable(&track.name));
+            self.paragraph(&lead, &last.text, if last.look == Look::Stuck { BOLD } else { DIM });
+        }
+        if rows.len() < tracks.len() {
+            self.paragraph("  ", &format!("and {} more, which --html shows", tracks.len() - rows.len()), DIM);
+        }
+        let legend = chart::LEGEND.iter().filter(|(kind, _)| tracks.iter().any(|track| track.kind == *kind));
+        legend.for_each(|(_, text)| self.paragraph("  ", text, DIM));
+        self.heading("How it ends");
+        let events: Vec<_> = trace.frames.iter().filter(|frame| frame.weight == Weight::Major).collect();
+        for frame in &events[events.len().saturating_sub(LAST_EVENTS)..] {
+            let line = frame.line.map(|quote| format!("line {}", listing.source[quote].place.line));
+            let place = line.or(frame.row.map(|row| format!("{:04x}", listing.lines[row].address)));
+            let lead = format!("  {} ", self.paint(&format!("{:9}", place.unwrap_or_default()), DIM));
+            self.paragraph(&lead, &frame.text, PLAIN);
         }
     }
 

@@ -15,6 +15,14 @@ function open(index, positions = []) {
   document.body.className = sides.length > 1 ? "two" : "one";
   byId("sides").replaceChildren(...sides.map((side) => side.node));
   byId("reasons").replaceChildren(...sides.map((side) => side.drawReasons()));
+  const laneLegend = () => [
+    ...Object.entries(STATES).map(([letter, state]) => element("span", "", paintLane(element("span"), letter), meaningOf(state))),
+    element("span", "", paintLane(element("span"), "R"), "holds a lock"),
+  ];
+  byId("legend").replaceChildren(
+    ...(sides.some((side) => side.tracks.length === 0) ? laneLegend() : []),
+    ...(sides.some((side) => side.tracks.length > 0) ? trackLegend() : []),
+    element("span", "keys", "← → step · Shift ← → event · Space play · below: why, and the fix ↓"));
   sides.forEach((side, number) => side.jump(positions[number] || 0));
 }
 
@@ -106,10 +114,6 @@ byId("kernels").append(...accounts.map((account, index) => new Option(account.ke
 byId("kernels").hidden = accounts.length < 2;
 byId("kernel").hidden = accounts.length > 1;
 byId("kernels").addEventListener("change", (change) => (open(Number(change.target.value)), remember(), change.target.blur()));
-byId("legend").append(
-  ...Object.entries(STATES).map(([letter, state]) => element("span", "", paintLane(element("span"), letter), meaningOf(state))),
-  element("span", "", paintLane(element("span"), "R"), "holds a lock"),
-  element("span", "keys", "← → step · Shift ← → event · Space play · below: why, and the fix ↓"));
 prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
 setTheme(prefersDark.matches);
 addEventListener("resize", () => sides.forEach((side) => side.fitChain()));

@@ -13,26 +13,27 @@ class Side {
     this.idleMoves = 0;
     this.last = side.trace.frames.length;
     this.marks = { now: marker("now"), linked: marker("linked"), occupied: marker("occupied") };
-    this.timeline = new Timeline(side.trace, (position) => this.jump(position));
+    const isPipeline = side.tracks.length > 0, seek = (position) => this.jump(position);
+    this.timeline = isPipeline ? new Tracks(side.tracks, this.last, seek) : new Timeline(side.trace, seek);
     this.counter = element("span", "counter");
     this.caption = element("p", "caption");
     this.caption.setAttribute("aria-live", "polite");
     this.paths = element("div", "scroll");
     this.words = element("div", "scroll");
     this.ring = this.drawChain();
-    const { source } = side.listing;
-    this.node = element("article", `side ${side.verdict}`,
+    const { source } = side.listing, board = this.drawBoard();
+    this.node = element("article", `side ${side.verdict}${isPipeline ? " pipeline" : ""}`,
       element("h2", "", element("span", "verdict", `${VERDICT_SIGNS[side.verdict]} ${side.target} ${side.headline}`),
         element("span", "scheduling", side.scheduling), element("span", "launch", side.launch), this.counter),
-      this.drawBoard(), this.caption, this.ring,
+      isPipeline ? this.timeline.node : board, this.caption, this.ring,
       element("div", `panes${source.length ? "" : " no-source"}`,
         source.length > 0 && pane("source", source[0].file, this.drawSource()),
         pane("code", "Machine code", this.drawCode()),
         pane("graph", "Control flow", this.drawFlow()),
-        element("div", "state",
+        !isPipeline && element("div", "state",
           pane("words", "Locks and flags", this.words),
           pane("paths", side.trace.has_stack ? "Reconvergence stack" : "Paths and convergence barriers", this.paths))),
-      this.timeline.node);
+      !isPipeline && this.timeline.node);
     new ResizeObserver(() => this.focus()).observe(this.node);
   }
 
@@ -161,7 +162,7 @@ class Side {
     this.counter.textContent = `step ${position} of ${this.last}`;
     this.caption.className = `caption ${frame?.weight ?? "routine"}${isOver ? " over" : ""}`;
     const who = mover !== null && warps.length > 1 ? `${this.trace.warps[mover]}: ` : "";
-    this.caption.textContent = frame ? who + frame.text : "The kernel starts. Press Play, or → for one instruction.";
+    this.caption.textContent = frame ? who + frame.text : "The kernel starts. Press Play, or → for one step.";
     if (this.ring) this.ring.hidden = !isOver;
     this.fitChain();
     this.showWords(words);
