@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::account::{LaneState, PathState, WarpState, WordState};
 use super::graph::Graph;
-use super::names::Names;
+use super::names::{self, Names};
 use crate::ir::{ConvergenceBarrier, Function, InstrIndex, Op, Token, WARP_SIZE};
 use crate::launch::Shape;
 use crate::sim::{Lanes, Location, Step, Wait, WarpId};
@@ -88,7 +88,7 @@ impl Warp {
             Wait::Convergence(barrier) => format!("parked at B{}", barrier.0),
             Wait::WarpSync { .. } if path.begins_barrier => "at the barrier".to_owned(),
             Wait::WarpSync { .. } => "at a warp sync".to_owned(),
-            Wait::Barrier(id) => format!("at barrier {id}"),
+            Wait::Barrier(id) => format!("at {}", names::barrier(id)),
             Wait::Yielded => "gave way".to_owned(),
             Wait::Ready if path.lanes == self.running() => {
                 self.state(path.lanes.first()).meaning().to_owned()

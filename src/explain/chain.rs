@@ -90,7 +90,7 @@ impl Hang<'_> {
             State::Reconverging { .. } => "parked".to_owned(),
             State::WarpSync { .. } if self.begins_barrier(group) => "in the barrier".to_owned(),
             State::WarpSync { .. } => "in a warp sync".to_owned(),
-            State::Barrier { id, .. } => format!("in barrier {id}"),
+            State::Barrier { id, .. } => format!("in {}", names::barrier(id)),
         };
         let holds =
             |word: &&Word| word.holders.get(&group.place.warp).is_some_and(|&own| !(own & lanes).is_empty());

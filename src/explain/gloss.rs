@@ -56,9 +56,15 @@ fn action(op: &Op, function: &Function) -> String {
         }
         Op::InvalidateCache => "drop the L1 cache, for fresh reads".to_owned(),
         Op::Mbarrier { op: MbarrierOp::Init { .. }, .. } => "set up an mbarrier".to_owned(),
-        Op::Mbarrier { op: MbarrierOp::Arrive { .. }, .. } => "arrive at an mbarrier".to_owned(),
+        Op::Mbarrier { op: MbarrierOp::Arrive { count, bytes, .. }, .. } => {
+            match (count.constant(), bytes.constant()) {
+                (_, Some(0)) => "arrive at an mbarrier".to_owned(),
+                (Some(0), _) => "tell an mbarrier how many bytes to wait for".to_owned(),
+                _ => "arrive at an mbarrier, and tell it how many bytes to wait for".to_owned(),
+            }
+        }
         Op::Mbarrier { op: MbarrierOp::Test { .. }, .. } => {
-            "ask whether all have arrived at an mbarrier".to_owned()
+            "ask whether an mbarrier's phase is over".to_owned()
         }
         Op::Mbarrier { op: MbarrierOp::Invalidate, .. } => "retire an mbarrier".to_owned(),
         Op::Async(started) if started.signal.is_some() => {

@@ -11,6 +11,7 @@ use super::account::{Line, Listing, Note, Quote};
 use super::gloss::gloss;
 use super::graph::Graph;
 use super::waits::Watched;
+use crate::check::library::Libraries;
 use crate::input::{OWN_LINES, demangle, paths, text};
 use crate::ir::{Instruction, Op, SourceLine};
 use crate::rules::Role;
@@ -35,10 +36,15 @@ impl Quotes {
         let mut wanted = BTreeMap::<&Arc<str>, BTreeSet<u32>>::new();
         let places = graph.rows.iter().flat_map(|row| row.head().source.as_deref().unwrap_or_default());
         places.chain(more).for_each(|place| _ = wanted.entry(&place.file).or_default().insert(place.line));
+        // The code of a library is told on the lines that call it, unless the kernel itself is the library's.
+        let libraries = Libraries::around(input);
+        let first = graph.rows.iter().find_map(|row| row.head().source.as_ref()?.last());
+        let is_own_kernel = first.is_some_and(|place| !libraries.hold(Path::new(&*place.file)));
         let mut by_path = BTreeMap::<Arc<str>, Vec<_>>::new();
         for (file, lines) in wanted {
             let path = if &**file == OWN_LINES { input } else { Path::new(&**file) };
-            if !paths::is_system_header(path) && path.is_file() {
+            let is_foreign = if is_own_kernel { libraries.hold(path) } else { paths::is_system_header(path) };
+            if !is_foreign && paths::on_disk(path).is_file() {
                 by_path.entry(paths::shown(path).into()).or_default().push((file, lines));
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! A `side` joins the `waits` that the analysis found with a simulated run: `outcomes` judges its steps,
 //! `narrate` tells them, `replay` folds them into frames, and `chain` says who is left waiting for whom.
+//! For a pipeline, `staged` takes the run of its verdict and `pipeline` draws that.
 
 mod account;
 mod board;
@@ -18,6 +19,7 @@ mod pipeline;
 mod replay;
 mod retell;
 mod side;
+mod staged;
 mod waits;
 
 use std::borrow::Cow;
@@ -118,6 +120,11 @@ impl<'a> Explainer<'a> {
             findings: choose::findings(self.report, name, target),
             is_partial: self.report.status != InputStatus::Analyzed,
         };
+        let stated = self.report.unit.launch_of(name).cloned().unwrap_or_default();
+        let obstacle = match build.pipeline_side(&stated) {
+            Ok(Some(side)) => return Ok((side, Vec::new())),
+            other => other.err(),
+        };
         let same = shared.take().and_then(|example| Some((build.run(&example).ok()?, example)));
         let (run, example) = same.map_or_else(|| self.telling_run(&build, target), Ok)?;
         let retell = |found: &&Reported| Reported {
@@ -125,9 +132,16 @@ impl<'a> Explainer<'a> {
             ..(*found).clone()
         };
         let retold: Vec<_> = build.findings.iter().map(retell).collect();
-        let side = Build { findings: retold.iter().collect(), ..build }.side(&example, &run);
+        let (mut side, mechanisms) =
+            Build { findings: retold.iter().collect(), ..build }.side(&example, &run);
         *shared = Some(Example { order: self.order, ..example });
-        Ok(side)
+        if let Some(obstacle) = obstacle {
+            side.remarks.push(format!("Its pipeline has no verdict: {obstacle}."));
+            if side.verdict == Verdict::Sound {
+                (side.verdict, side.why) = (Verdict::Undecided, "What is known");
+            }
+        }
+        Ok((side, mechanisms))
     }
 
     /// The first launch on offer in which somebody has to wait, or else the first.

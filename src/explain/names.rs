@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::confirm::Subject;
 use crate::input::{demangle, text};
 use crate::launch::{Shape, variable_name};
-use crate::sim::{Lanes, WarpId};
+use crate::sim::{CLUSTER_BARRIER, Lanes, WarpId};
 
 pub struct Names {
     /// Each parameter's name, and whether it points to words. Empty if the source does not say.
@@ -60,6 +60,10 @@ impl Names {
         }
         format!("{lanes} of {}", self.warp(id))
     }
+}
+
+pub fn barrier(id: u8) -> String {
+    if id == CLUSTER_BARRIER { "the cluster's barrier".to_owned() } else { format!("barrier {id}") }
 }
 
 /// A word that is a lock, without saying so twice.

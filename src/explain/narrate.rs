@@ -74,7 +74,7 @@ impl Narrator<'_> {
         let opening = |id| Event {
             kind: Kind::Barrier,
             weight: Weight::Minor,
-            text: format!("barrier {id} has opened"),
+            text: format!("{} has opened", names::barrier(id)),
         };
         event.or(opened.map(opening))
     }

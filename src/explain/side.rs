@@ -69,9 +69,7 @@ impl<'a> Build<'a, '_> {
     pub fn side(&self, example: &Example, run: &Run<'a>) -> (Side, Vec<Mechanism>) {
         let graph = Graph::new(&self.kernel.flow.cfg, &run.steps);
         let waits = waits::find(self.kernel, &graph);
-        let labels =
-            self.faults().filter(|found| !found.is_in_assembly).flat_map(|found| &found.finding.labels);
-        let quotes = Quotes::new(&graph, labels.flat_map(|label| &label.source), self.input);
+        let quotes = self.quotes(&graph);
         let mut listing = self.listing(&graph, &quotes, &waits);
         let hoisted = |role: Role| -> BTreeSet<usize> {
             let polls = self.faults().filter(|found| found.finding.rule == Rule::HoistedPoll);
@@ -111,12 +109,8 @@ impl<'a> Build<'a, '_> {
         let is_foreseen = example.is_evidence && self.faults().next().is_some();
         let (verdict, headline) = self.verdict(run, is_foreseen);
         let side = Side {
-            target: self.subject.target().map_or("an unknown target".to_owned(), |target| target.to_string()),
-            scheduling: match self.subject.target() {
-                Some(target) if target.has_old_scheduling() => Scheduling::Old,
-                _ if self.kernel.flow.root().reconvergence == Reconvergence::TokenStack => Scheduling::Old,
-                _ => Scheduling::Independent,
-            },
+            target: self.target_name(),
+            scheduling: self.scheduling(),
             verdict,
             headline: headline.to_owned(),
             why: match verdict {
@@ -130,13 +124,30 @@ impl<'a> Build<'a, '_> {
             remarks: self.remarks(example, run, trace.frames.len(), &outcomes),
             listing,
             trace,
+            tracks: Vec::new(),
             chain,
         };
         (side, mechanisms)
     }
 
+    pub fn target_name(&self) -> String {
+        self.subject.target().map_or("an unknown target".to_owned(), |target| target.to_string())
+    }
+
+    pub fn scheduling(&self) -> Scheduling {
+        let is_old = self.subject.target().is_some_and(|target| target.has_old_scheduling())
+            || self.kernel.flow.root().reconvergence == Reconvergence::TokenStack;
+        if is_old { Scheduling::Old } else { Scheduling::Independent }
+    }
+
+    pub fn quotes(&self, graph: &Graph) -> Quotes {
+        let labels =
+            self.faults().filter(|found| !found.is_in_assembly).flat_map(|found| &found.finding.labels);
+        Quotes::new(graph, labels.flat_map(|label| &label.source), self.input)
+    }
+
     /// The findings have the first word on an instruction's part, and the waits have the rest.
-    fn listing(&self, graph: &Graph, quotes: &Quotes, waits: &[Watched]) -> Listing {
+    pub fn listing(&self, graph: &Graph, quotes: &Quotes, waits: &[Watched]) -> Listing {
         let (mut listing, cfg) = (Listing::new(graph, quotes), &self.kernel.flow.cfg);
         for label in self.faults().flat_map(|found| &found.finding.labels) {
             let Some(row) = row_of(graph, label) else { continue };
@@ -163,7 +174,7 @@ impl<'a> Build<'a, '_> {
         listing
     }
 
-    fn verdict(&self, run: &Run, is_foreseen: bool) -> (Verdict, &'static str) {
+    pub fn verdict(&self, run: &Run, is_foreseen: bool) -> (Verdict, &'static str) {
         match (&run.ending, self.faults().next().map(|found| found.finding.effect)) {
             (Ending::Hang(_), _) if is_foreseen => (Verdict::Deadlock, "deadlocks"),
             (Ending::Hang(_), _) => (Verdict::Deadlock, "deadlocks with this launch"),
@@ -182,7 +193,7 @@ impl<'a> Build<'a, '_> {
         }
     }
 
-    fn reasons(
+    pub fn reasons(
         &self,
         verdict: Verdict,
         is_foreseen: bool,
@@ -281,7 +292,7 @@ fn row_of(graph: &Graph, label: &Label) -> Option<usize> {
     graph.find(&label.function, label.address).filter(|&row| graph.rows[row].head().text == label.instruction)
 }
 
-fn ending(run: &Run, graph: &Graph, listing: &Listing) -> String {
+pub fn ending(run: &Run, graph: &Graph, listing: &Listing) -> String {
     match &run.ending {
         Ending::Hang(witness) if witness.spins => "deadlock: the same state comes back for ever".to_owned(),
         Ending::Hang(_) => "deadlock: no lane can run".to_owned(),
@@ -296,10 +307,13 @@ fn ending(run: &Run, graph: &Graph, listing: &Listing) -> String {
     }
 }
 
-/// As a shell takes them.
 fn options(example: &Example) -> String {
     let order = example.order.as_ref().and_then(clap::ValueEnum::to_possible_value);
     let order = order.iter().flat_map(|order| ["--branch-order".to_owned(), order.get_name().to_owned()]);
     let words: Vec<_> = example.launch.to_options().into_iter().chain(order).collect();
+    as_shell_words(&words)
+}
+
+pub fn as_shell_words(words: &[String]) -> String {
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }

@@ -1,10 +1,12 @@
 //! How a simulated run ended, for people and as JSON.
 
+use std::cell::LazyCell;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::counted;
+use crate::check::library::Libraries;
 use crate::input::{demangle, paths};
 use crate::ir::SourceLine;
 use crate::sim::{Ending, Group, Mbarrier, Place, PolledWord, Witness};
@@ -12,11 +14,16 @@ use crate::sim::{Ending, Group, Mbarrier, Place, PolledWord, Witness};
 /// Longer lists are cut in the text; JSON has them whole.
 const SHOWN: usize = 8;
 
-/// The innermost line that is not in a toolkit's header.
+/// The innermost line that is in no library, as seen from the kernel's own file.
 fn source(place: &Place) -> Option<&SourceLine> {
-    let own =
-        place.source.iter().find(|frame| frame.line > 0 && !paths::is_system_header(Path::new(&*frame.file)));
-    own.or(place.source.last())
+    let kernel = place.source.last()?;
+    let libraries = LazyCell::new(|| Libraries::around(Path::new(&*kernel.file)));
+    let is_own = |frame: &&SourceLine| {
+        let file = Path::new(&*frame.file);
+        frame.line > 0
+            && (frame.file == kernel.file || !paths::is_system_header(file) && !libraries.hold(file))
+    };
+    place.source.iter().find(is_own).or(Some(kernel))
 }
 
 fn position(place: &Place) -> String {

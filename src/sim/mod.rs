@@ -38,6 +38,7 @@ use crate::ir::{Function, InstrIndex, Module, Reconvergence};
 use crate::launch::{BufferIndex, Outcome, Setup, Shape};
 
 pub use choices::Choices;
+pub use block::CLUSTER_BARRIER;
 use execute::Stop;
 pub use flow::Wait;
 pub use log::{Act, Barrier, SyncEvent, SyncLog};

@@ -1,8 +1,9 @@
 //! A pipeline as a timeline: a track for each role, each stage and each barrier, drawn from the log of a run.
 //!
-//! `roles` groups the warps, `stages` pairs the barriers, `moments` tells the events, and `stall` says who is
+//! `roles` groups the warps, `labels` names the barriers, `stages` pairs them, `moments` tells the events, and `stall` says who is
 //! left waiting for whom.
 
+mod labels;
 mod moments;
 mod roles;
 mod stages;
@@ -10,10 +11,11 @@ mod stall;
 
 use std::collections::BTreeMap;
 
-use super::account::{Chain, Change, Frame, Kind, Listing, Look, TrackKind, Trace, Track, Weight};
+use super::account::{Chain, Change, Frame, Kind, Listing, Look, Trace, Track, TrackKind, Weight};
 use super::graph::Graph;
 use super::listing::Quotes;
-use crate::sim::{Act, Barrier, Run, SyncEvent};
+use crate::search::pipeline::{Account, Name};
+use crate::sim::{Act, Barrier, Place, Run, SyncEvent};
 use moments::Count;
 use roles::{Cast, block_of, is_signal};
 use stages::Stage;
@@ -31,11 +33,11 @@ pub struct Timeline {
 
 /// What the timeline is drawn from.
 pub struct Scene<'a> {
-    pub run: &'a Run<'a>,
-    pub graph: &'a Graph<'a>,
-    pub listing: &'a Listing,
-    pub quotes: &'a Quotes,
-    pub name: &'a dyn Fn(Barrier) -> String,
+    run: &'a Run<'a>,
+    graph: &'a Graph<'a>,
+    listing: &'a Listing,
+    quotes: &'a Quotes,
+    labels: BTreeMap<Barrier, String>,
 }
 
 /// Whether warps of the run hand work to each other through barriers with a count of their own.
@@ -55,9 +57,19 @@ struct Drawing<'a> {
     tracks: Vec<Track>,
 }
 
-impl Scene<'_> {
+impl<'a> Scene<'a> {
+    pub fn new(
+        run: &'a Run,
+        graph: &'a Graph,
+        listing: &'a Listing,
+        quotes: &'a Quotes,
+        names: &[Name],
+    ) -> Scene<'a> {
+        Scene { run, graph, listing, quotes, labels: labels::of(names, quotes) }
+    }
+
     /// `ending` is the text of the last frame.
-    pub fn timeline(&self, ending: String) -> Timeline {
+    pub fn timeline(&self, stall: Option<&Account>, ending: String) -> Timeline {
         let cast = Cast::of(self.run);
         let (moments, mut drawing) = (moments::find(&cast), Drawing::new(self, &cast));
         let moments_left_out = moments.len().saturating_sub(MAX_MOMENTS);
@@ -71,35 +83,44 @@ impl Scene<'_> {
             let Some(moment) = moments.get(&position).filter(|_| position >= first) else { continue };
             let barrier = event.barrier.map_or(String::new(), |barrier| self.barrier(&cast, barrier));
             let (kind, weight, text) = moment.tell(&cast, event, &barrier);
-            let (row, source) = if event.act == Act::Complete { (None, Vec::new()) } else { self.place(event) };
+            let (row, source) = if event.act == Act::Complete {
+                (None, Vec::new())
+            } else {
+                self.locate(&self.run.place(event))
+            };
             frames.push(Frame { row, line: source.first().copied(), ..Frame::new(kind, weight, text) });
             drawing.note_changes(frames.len());
         }
         frames.push(Frame::new(Kind::End, Weight::Major, ending));
         drawing.mark_stall();
         drawing.note_changes(frames.len());
-        let chain = stall::chain(self, &cast, &drawing.counts);
-        Timeline { trace: Trace { frames, ..Trace::default() }, tracks: drawing.tracks, chain, moments_left_out }
-    }
-
-    fn barrier(&self, cast: &Cast, barrier: Barrier) -> String {
-        match barrier {
-            Barrier::Cluster { .. } => (self.name)(barrier),
-            _ if cast.has_several_blocks => format!("{} of block {}", (self.name)(barrier), block_of(barrier)),
-            _ => (self.name)(barrier),
+        let chain = stall.and_then(|account| stall::chain(self, &cast, account, &drawing.counts));
+        Timeline {
+            trace: Trace { frames, ..Trace::default() },
+            tracks: drawing.tracks,
+            chain,
+            moments_left_out,
         }
     }
 
-    /// An event's row, and the user's lines that lead there.
-    fn place(&self, event: &SyncEvent) -> (Option<usize>, Vec<usize>) {
-        let place = self.run.place(event);
+    fn barrier(&self, cast: &Cast, barrier: Barrier) -> String {
+        let label = self.labels.get(&barrier).cloned().unwrap_or_default();
+        match barrier {
+            Barrier::Cluster { .. } => label,
+            _ if cast.has_several_blocks => format!("{label} of block {}", block_of(barrier)),
+            _ => label,
+        }
+    }
+
+    /// Its row, and the user's lines that lead there.
+    fn locate(&self, place: &Place) -> (Option<usize>, Vec<usize>) {
         (self.graph.find(&place.function, place.address), self.quotes.of(&place.source))
     }
 }
 
 impl<'a> Drawing<'a> {
     fn new(scene: &'a Scene<'a>, cast: &'a Cast<'a>) -> Drawing<'a> {
-        let stages = stages::find(scene.run, cast, scene.name);
+        let stages = stages::find(scene.run, cast, &scene.labels);
         let counts: BTreeMap<_, _> =
             cast.events.iter().filter_map(|event| Some((event.barrier?, Count::default()))).collect();
         let track = |kind, name| Track { kind, name, changes: Vec::new() };
@@ -124,12 +145,15 @@ impl<'a> Drawing<'a> {
             *look = stage.after(event, *look);
         }
         let Some(role) = self.cast.role_of(event).filter(|_| is_told) else { return };
-        let stage = self.stages.iter().find(|stage| [Some(stage.full), Some(stage.empty)].contains(&event.barrier));
+        let stage =
+            self.stages.iter().find(|stage| [Some(stage.full), Some(stage.empty)].contains(&event.barrier));
         self.doings[role] = match (&event.act, stage) {
             (Act::Exit, _) => (Look::Exited, None, "exited".to_owned()),
             (Act::Miss { .. }, _) => (Look::Waiting, None, format!("waiting for {}", self.awaited(event))),
             (act, _) if !is_signal(act) && !matches!(act, Act::Pass { .. }) => return,
-            (_, Some(Stage { number, .. })) => (Look::Working, Some(*number as u32), format!("at stage {number}")),
+            (_, Some(Stage { number, .. })) => {
+                (Look::Working, Some(*number as u32), format!("at stage {number}"))
+            }
             (_, None) => (Look::Working, None, "running".to_owned()),
         };
     }
@@ -139,15 +163,19 @@ impl<'a> Drawing<'a> {
     }
 
     fn mark_stall(&mut self) {
-        for (role, at) in self.cast.roles.iter().enumerate().filter_map(|(role, it)| Some((role, it.stuck_at?))) {
-            self.doings[role] = (Look::Stuck, None, format!("stuck on {}", self.awaited(self.cast.events[at])));
+        for (role, at) in
+            self.cast.roles.iter().enumerate().filter_map(|(role, it)| Some((role, it.stuck_at?)))
+        {
+            self.doings[role] =
+                (Look::Stuck, None, format!("stuck on {}", self.awaited(self.cast.events[at])));
         }
     }
 
     /// Adds to each track how it stands at `position`, unless it stood so before.
     fn note_changes(&mut self, position: usize) {
         let stalls = self.cast.roles.iter().zip(&self.doings).filter(|(_, doing)| doing.0 == Look::Stuck);
-        let stalls: Vec<_> = stalls.filter_map(|(role, _)| self.cast.events[role.stuck_at?].barrier).collect();
+        let stalls: Vec<_> =
+            stalls.filter_map(|(role, _)| self.cast.events[role.stuck_at?].barrier).collect();
         let barrier = |(barrier, count): (&Barrier, &Count)| {
             let look = match count.has_begun() {
                 _ if stalls.contains(barrier) => Look::Stuck,

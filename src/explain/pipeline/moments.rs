@@ -24,12 +24,17 @@ pub fn find(cast: &Cast) -> BTreeMap<usize, Moment> {
         };
         let barrier = event.barrier.filter(|_| event.act != Act::Init);
         let instruction = matches!(event.act, Act::Arrive { .. }).then(|| event.instruction());
-        let key = (cast.role_of(event), barrier, event.phase, std::mem::discriminant(&event.act), instruction);
+        let key =
+            (cast.role_of(event), barrier, event.phase, std::mem::discriminant(&event.act), instruction);
         let (told_at, moment) = moments.entry(key).or_insert((position, Moment::default()));
         if !matches!(event.act, Act::Miss { .. }) {
             *told_at = position;
         }
-        *moment = Moment { events: moment.events + 1, arrivals: moment.arrivals + arrivals, bytes: moment.bytes + bytes };
+        *moment = Moment {
+            events: moment.events + 1,
+            arrivals: moment.arrivals + arrivals,
+            bytes: moment.bytes + bytes,
+        };
     }
     moments.into_values().collect()
 }
@@ -49,9 +54,11 @@ impl Moment {
                 let barriers = counted(self.events.into(), "mbarrier");
                 (Kind::Step, Weight::Minor, format!("{} up {barriers}", doing("sets", "set")))
             }
-            Act::Arrive { .. } if is_pool(event.barrier) => {
-                (Kind::Release, Weight::Major, format!("{} {} to {barrier}", doing("returns", "return"), self.arrivals))
-            }
+            Act::Arrive { .. } if is_pool(event.barrier) => (
+                Kind::Release,
+                Weight::Major,
+                format!("{} {} to {barrier}", doing("returns", "return"), self.arrivals),
+            ),
             Act::Arrive { .. } => {
                 let what = match (self.arrivals, self.bytes) {
                     (_, 0) => arrivals,
@@ -77,15 +84,22 @@ impl Moment {
             Act::Miss { .. } if is_pool(event.barrier) => {
                 (Kind::Retry, Weight::Major, format!("{} for {barrier}", doing("waits", "wait")))
             }
-            Act::Miss { .. } => {
-                (Kind::Retry, Weight::Major, format!("{} for phase {phase} of {barrier}", doing("waits", "wait")))
-            }
+            Act::Miss { .. } => (
+                Kind::Retry,
+                Weight::Major,
+                format!("{} for phase {phase} of {barrier}", doing("waits", "wait")),
+            ),
             Act::Pass { parity: Some(_) } if phase == 0 => {
-                let text = format!("{} {barrier} at once, on the parity before phase 0", doing("passes", "pass"));
+                let text =
+                    format!("{} {barrier} at once, on the parity before phase 0", doing("passes", "pass"));
                 (Kind::Acquire, Weight::Minor, text)
             }
-            Act::Pass { .. } => (Kind::Acquire, Weight::Minor, format!("{} {barrier}", doing("passes", "pass"))),
-            Act::Exit | Act::Invalidate | Act::Access { .. } => (Kind::Exit, Weight::Major, doing("exits", "exit")),
+            Act::Pass { .. } => {
+                (Kind::Acquire, Weight::Minor, format!("{} {barrier}", doing("passes", "pass")))
+            }
+            Act::Exit | Act::Invalidate | Act::Access { .. } => {
+                (Kind::Exit, Weight::Major, doing("exits", "exit"))
+            }
         }
     }
 }
@@ -106,7 +120,8 @@ pub struct Count {
 
 impl Count {
     pub fn apply(&mut self, event: &SyncEvent) {
-        (self.phase, self.state, self.is_pool) = (event.phase, event.state.or(self.state), is_pool(event.barrier));
+        (self.phase, self.state, self.is_pool) =
+            (event.phase, event.state.or(self.state), is_pool(event.barrier));
         match event.act {
             Act::Arrive { arrivals, .. } => self.arrivals += arrivals,
             Act::Complete => {

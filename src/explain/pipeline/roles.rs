@@ -13,7 +13,6 @@ pub struct Role {
     pub warps: Vec<u32>,
     /// The wait that it never got past, as a position in [`Cast::events`].
     pub stuck_at: Option<usize>,
-    pub has_exited: bool,
 }
 
 pub struct Cast<'r> {
@@ -48,15 +47,19 @@ impl<'r> Cast<'r> {
         };
         let mut events: Vec<_> = all.iter().filter(is_shown).collect();
         let is_hang = matches!(run.ending, Ending::Hang(_));
-        let stalls: BTreeSet<_> =
-            last_misses(&events).into_values().filter(|_| is_hang).filter_map(|at| events[at].barrier).collect();
+        let stalls: BTreeSet<_> = last_misses(&events)
+            .into_values()
+            .filter(|_| is_hang)
+            .filter_map(|at| events[at].barrier)
+            .collect();
         // `__syncthreads()` and the pools are only the setting, unless somebody is stuck there.
         let has_count = |event: &&&SyncEvent| match event.barrier {
             Some(Barrier::Memory(_) | Barrier::Cluster { .. }) => true,
             Some(Barrier::Named { .. }) => event.state.is_some(),
             _ => false,
         };
-        let counted: BTreeSet<_> = events.iter().filter(has_count).filter_map(|event| event.barrier).collect();
+        let counted: BTreeSet<_> =
+            events.iter().filter(has_count).filter_map(|event| event.barrier).collect();
         let stuck: BTreeSet<_> = last_misses(&events).into_keys().filter(|_| is_hang).collect();
         events.retain(|event| event.barrier.is_none_or(|it| counted.contains(&it) || stalls.contains(&it)));
         let misses = last_misses(&events);
@@ -74,7 +77,7 @@ impl<'r> Cast<'r> {
             let stuck_at = misses.get(&warp).copied().filter(|_| stuck.contains(&warp));
             let part = (warp.block, uses, has_exited, stuck_at.map(|at| events[at].barrier));
             let position = *known.entry(part).or_insert_with(|| {
-                roles.push(Role { block: warp.block, warps: Vec::new(), stuck_at, has_exited: *has_exited });
+                roles.push(Role { block: warp.block, warps: Vec::new(), stuck_at });
                 roles.len() - 1
             });
             roles[position].warps.push(warp.warp);
@@ -88,22 +91,26 @@ impl<'r> Cast<'r> {
         self.positions.get(&event.warp()).copied().filter(|_| event.act != Act::Complete)
     }
 
-    /// `warp 0`, or `warps 1–4, 6 of block 1`.
     pub fn name(&self, role: usize) -> String {
         let Role { block, warps, .. } = &self.roles[role];
-        let run = |run: &[u32]| match run {
-            [first, .., last] => format!("{first}–{last}"),
-            _ => run[0].to_string(),
-        };
-        let runs: Vec<_> = warps.chunk_by(|a, b| a + 1 == *b).map(run).collect();
-        let block = if self.has_several_blocks { format!(" of block {block}") } else { String::new() };
-        format!("warp{} {}{block}", if warps.len() == 1 { "" } else { "s" }, runs.join(", "))
+        warps_named(warps, Some(*block).filter(|&block| self.has_several_blocks || block > 0))
     }
 
-    /// `warp 0 waits` or `warps 1–4 wait`, from the verb's two forms.
+    /// `warp 0 waits` or `warps 1-4 wait`, from the verb's two forms.
     pub fn doing(&self, role: usize, one: &str, many: &str) -> String {
         format!("{} {}", self.name(role), if self.roles[role].warps.len() == 1 { one } else { many })
     }
+}
+
+/// `warp 0`, or `warps 1-4, 6 of block 1`.
+pub fn warps_named(warps: &[u32], block: Option<u64>) -> String {
+    let run = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let runs: Vec<_> = warps.chunk_by(|a, b| a + 1 == *b).map(run).collect();
+    let block = block.map_or(String::new(), |block| format!(" of block {block}"));
+    format!("warp{} {}{block}", if warps.len() == 1 { "" } else { "s" }, runs.join(", "))
 }
 
 /// What lands and what completes does so wherever the warp is by then.
@@ -127,7 +134,8 @@ fn shown_blocks(run: &Run) -> BTreeSet<u64> {
         Ending::Fault(incident) | Ending::Unsupported(incident) => incident.place.warp.block,
         Ending::Finished | Ending::OutOfBudget => 0,
     };
-    let links = run.sync.events.iter().filter_map(|event| Some([event.warp().block, block_of(event.barrier?)]));
+    let links =
+        run.sync.events.iter().filter_map(|event| Some([event.warp().block, block_of(event.barrier?)]));
     let links: BTreeSet<_> = links.filter(|[a, b]| a != b).collect();
     let mut blocks = BTreeSet::from([first]);
     while let Some(link) = links.iter().find(|[a, b]| blocks.contains(a) != blocks.contains(b))

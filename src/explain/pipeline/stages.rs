@@ -36,11 +36,13 @@ impl Stage {
     }
 }
 
-pub fn find(run: &Run, cast: &Cast, name: &dyn Fn(Barrier) -> String) -> Vec<Stage> {
+pub fn find(run: &Run, cast: &Cast, labels: &BTreeMap<Barrier, String>) -> Vec<Stage> {
     // A role that has waited for one barrier of a stage signals the other next.
     let (mut passed, mut sequences) = (BTreeMap::new(), BTreeMap::<_, u32>::new());
     for event in &cast.events {
-        let Some(barrier) = event.barrier.filter(|it| matches!(it, Barrier::Memory(_) | Barrier::Named { .. })) else {
+        let Some(barrier) =
+            event.barrier.filter(|it| matches!(it, Barrier::Memory(_) | Barrier::Named { .. }))
+        else {
             continue;
         };
         if matches!(event.act, Act::Pass { .. }) {
@@ -53,8 +55,10 @@ pub fn find(run: &Run, cast: &Cast, name: &dyn Fn(Barrier) -> String) -> Vec<Sta
             *sequences.entry((waited, barrier)).or_default() += 1;
         }
     }
-    let barriers: BTreeSet<_> = sequences.keys().flat_map(|&(waited, signalled)| [waited, signalled]).collect();
-    let signs: BTreeMap<_, _> = barriers.into_iter().map(|it| (it, signs_of_full(run, cast, it, name))).collect();
+    let barriers: BTreeSet<_> =
+        sequences.keys().flat_map(|&(waited, signalled)| [waited, signalled]).collect();
+    let signs: BTreeMap<_, _> =
+        barriers.into_iter().map(|it| (it, signs_of_full(run, cast, it, &labels[&it]))).collect();
     // A consumer may release a stage one trip late, so a producer's order counts first.
     let mut pairs: Vec<_> = sequences.into_iter().collect();
     pairs.sort_by_key(|((waited, signalled), count)| Reverse((signs[signalled] > signs[waited], *count)));
@@ -67,23 +71,21 @@ pub fn find(run: &Run, cast: &Cast, name: &dyn Fn(Barrier) -> String) -> Vec<Sta
         }
     }
     let mut counts = BTreeMap::new();
-    let stage = |(full, empty)| {
-        Stage { full, empty, number: *counts.entry(block_of(full)).and_modify(|count| *count += 1).or_insert(0) }
+    let stage = |(full, empty)| Stage {
+        full,
+        empty,
+        number: *counts.entry(block_of(full)).and_modify(|count| *count += 1).or_insert(0),
     };
     stages.into_iter().map(stage).collect()
 }
 
 /// What speaks for `barrier` being the one that a producer signals, strongest first.
-fn signs_of_full(
-    run: &Run,
-    cast: &Cast,
-    barrier: Barrier,
-    name: &dyn Fn(Barrier) -> String,
-) -> ([bool; 5], Reverse<usize>) {
+fn signs_of_full(run: &Run, cast: &Cast, barrier: Barrier, name: &str) -> ([bool; 5], Reverse<usize>) {
     let own = || cast.events.iter().copied().filter(move |event| event.barrier == Some(barrier));
-    let name = name(barrier).to_lowercase();
+    let name = name.to_lowercase();
     // Consumers may begin by releasing every stage, in code of its own.
-    let signal = |phase| own().find(|it| it.phase == phase && is_signal(&it.act)).map(|it| run.place(it).source);
+    let signal =
+        |phase| own().find(|it| it.phase == phase && is_signal(&it.act)).map(|it| run.place(it).source);
     let is_primed = signal(0).zip(signal(1)).is_some_and(|(first, second)| first != second);
     let completes = |event: &&SyncEvent| event.barrier == Some(barrier) && event.act == Act::Complete;
     let signs = [

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::explain::{Change, Look, TrackKind, Track};
+use crate::explain::{Change, Look, Track, TrackKind};
 
 /// Of more stages or barriers, only those that the run ends stuck on are added.
 const MAX_OF_A_KIND: usize = 16;
@@ -15,10 +15,13 @@ pub struct Row<'t> {
 }
 
 /// At most `columns` to a row: the latest, after a `…` if there were more.
-pub fn rows(tracks: &[Track], columns: usize) -> Vec<Row<'_>> {
+pub fn rows<'t>(tracks: &'t [Track], columns: usize) -> Vec<Row<'t>> {
     let is_stuck = |track: &Track| track.changes.last().is_some_and(|last| last.look == Look::Stuck);
     let shown = tracks.chunk_by(|a, b| a.kind == b.kind).flat_map(|kind| {
-        kind.iter().enumerate().filter(|(index, track)| *index < MAX_OF_A_KIND || is_stuck(track)).map(|it| it.1)
+        kind.iter()
+            .enumerate()
+            .filter(|(index, track)| *index < MAX_OF_A_KIND || is_stuck(track))
+            .map(|it| it.1)
     });
     let shown: Vec<_> = shown.collect();
     let changes = shown.iter().flat_map(|track| {
@@ -26,8 +29,8 @@ pub fn rows(tracks: &[Track], columns: usize) -> Vec<Row<'_>> {
     });
     let positions: Vec<_> = changes.collect::<BTreeSet<_>>().into_iter().collect();
     let skipped = positions.len().saturating_sub(columns);
-    let row = |track| {
-        let Track { changes, .. } = track;
+    let row = |track: &'t Track| {
+        let changes = &track.changes;
         let cell = |&position: &usize| {
             let change = &changes[changes.partition_point(|it| it.position <= position).saturating_sub(1)];
             (letter(track, change), change.look)
@@ -43,7 +46,9 @@ pub fn rows(tracks: &[Track], columns: usize) -> Vec<Row<'_>> {
 fn letter(track: &Track, change: &Change) -> char {
     match (change.look, change.number) {
         (Look::Stuck, _) => '✗',
-        (_, Some(number)) if track.kind == TrackKind::Barrier => char::from_digit(number % 10, 10).unwrap_or('?'),
+        (_, Some(number)) if track.kind == TrackKind::Barrier => {
+            char::from_digit(number % 10, 10).unwrap_or('?')
+        }
         (_, Some(number)) => char::from_digit(number, 36).unwrap_or('r'),
         (Look::Working, _) => 'r',
         (Look::Waiting, _) => '-',
@@ -56,7 +61,10 @@ fn letter(track: &Track, change: &Change) -> char {
 }
 
 pub const LEGEND: [(TrackKind, &str); 3] = [
-    (TrackKind::Role, "warps: a number is the stage that they are at; r running, - waiting, . exited, ✗ stuck"),
+    (
+        TrackKind::Role,
+        "warps: a number is the stage that they are at; r running, - waiting, . exited, ✗ stuck",
+    ),
     (TrackKind::Stage, "stages: _ empty, / filling, # full, \\ draining"),
     (TrackKind::Barrier, "barriers: the last digit of the phase"),
 ];

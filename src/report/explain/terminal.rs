@@ -251,8 +251,9 @@ impl Page {
         let rows = chart::rows(tracks, self.width.saturating_sub(name_width + state_width + 5).max(8));
         for chart::Row { track, cells, last } in &rows {
             let runs = cells.chunk_by(|a, b| a.1 == b.1);
-            let strip: String =
-                runs.map(|run| self.paint(&String::from_iter(run.iter().map(|it| it.0)), tint(run[0].1))).collect();
+            let strip: String = runs
+                .map(|run| self.paint(&String::from_iter(run.iter().map(|it| it.0)), tint(run[0].1)))
+                .collect();
             let lead = format!("  {:name_width$} {strip}  ", printable(&track.name));
             self.paragraph(&lead, &last.text, if last.look == Look::Stuck { BOLD } else { DIM });
         }

@@ -137,6 +137,12 @@ fn is_signal(event: &SyncEvent) -> bool {
 }
 
 impl Account {
+    /// Every barrier of the run.
+    pub fn names(kernel: &Attributes, run: &Run) -> Vec<Name> {
+        let books = Books::new(kernel, run);
+        books.by_barrier.keys().map(|&barrier| books.name(barrier)).collect()
+    }
+
     /// None if the run neither hung nor was refused.
     pub fn new(kernel: &Attributes, run: &Run) -> Option<Account> {
         let books = Books::new(kernel, run);

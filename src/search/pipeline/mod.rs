@@ -168,6 +168,20 @@ pub fn examine<'m>(module: &'m Module, cfg: &Cfg<'m>, stated: Stated<'m>) -> Out
     unknown.map_or(Outcome::Checked(checked), Outcome::Unknown)
 }
 
+/// Runs a launch of an [`Outcome`] again, as [`examine`] did. `schedule` is that of a stall.
+pub fn repeat<'m>(
+    module: &'m Module,
+    cfg: &Cfg<'m>,
+    stated: Stated<'m>,
+    launch: &Launch,
+    schedule: Option<Options>,
+) -> Result<crate::sim::Run<'m>, Obstacle> {
+    let kernel = cfg[crate::cfg::BlockId::ENTRY].function;
+    let subject = Subject { module, kernel, survey: Survey::new(module, cfg), stated, spent: 0.into() };
+    let options = schedule.unwrap_or_else(|| subject.options(trial::LONG_RUN_EFFORT));
+    subject.simulate(subject.survey.slice.as_ref(), launch, options)
+}
+
 impl<'m> Subject<'m> {
     fn settle(&self, candidates: &Candidates) -> Result<Judgement, Obstacle> {
         let mut reached = BTreeSet::new();
