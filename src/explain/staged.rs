@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::account::{Reason, Side, Verdict};
+use super::account::{Kind, Reason, Side, Verdict};
 use super::graph::Graph;
 use super::pipeline::{self, MAX_MOMENTS, Scene};
 use super::side::{self, Build};
@@ -57,9 +57,21 @@ impl Build<'_, '_> {
         let timeline = scene.timeline(stall, side::ending(run, &graph, &listing));
         // With no finding to point at lines, the excerpt is one instruction of each line that waits or signals.
         let mut lines = BTreeSet::new();
-        for row in timeline.trace.frames.iter().filter(|_| stall.is_none()).filter_map(|frame| frame.row) {
+        for row in timeline
+            .trace
+            .frames
+            .iter()
+            .filter(|_| stall.is_none())
+            .filter(|frame| frame.kind != Kind::Exit)
+            .filter_map(|frame| frame.row)
+        {
             let line = &mut listing.lines[row];
             line.matters |= lines.insert((line.source.clone(), line.source.is_empty().then_some(row)));
+        }
+        // The timeline has picked the telling line of each instruction, and the helpers below it are left out.
+        for (row, line) in timeline.trace.frames.iter().filter_map(|frame| frame.row.zip(frame.line)) {
+            let source = &mut listing.lines[row].source;
+            source.drain(..source.iter().position(|&quote| quote == line).unwrap_or(0));
         }
         let is_foreseen = self.faults().next().is_some();
         let (verdict, headline) = match (stall, self.verdict(run, is_foreseen)) {

@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use crate::ir::{Instruction, MbarrierOp, Op};
+
 /// No real line has this bit. The file's number is below it, and the line in the lowest bits.
 const TAG: u32 = 1 << 30;
 const LINE_BITS: u32 = 22;
@@ -40,6 +42,37 @@ pub fn tagged(ptx: &str) -> String {
 
 pub fn untagged(line: u32) -> u32 {
     if line & TAG == 0 { line } else { line & ((1 << LINE_BITS) - 1) }
+}
+
+/// ptxas peels the first try off an mbarrier's wait, and moves the loop out of the way. Only the loop keeps
+/// its lines, so the first try and its jump to the loop get them back.
+pub(super) fn mend_peeled_waits(instructions: &mut [Instruction]) {
+    /// How far the scheduler moves a test from its branch.
+    const REACH: usize = 16;
+    let is_test = |it: &Instruction| matches!(it.op, Op::Mbarrier { op: MbarrierOp::Test { .. }, .. });
+    let next = |from: usize, is_wanted: &dyn Fn(&Instruction) -> bool| {
+        let near = instructions.get(from..)?.iter().take(REACH);
+        let ends = |it: &Instruction| is_test(it) || matches!(it.op, Op::Branch { .. } | Op::Exit);
+        near.enumerate()
+            .find(|(_, it)| ends(it))
+            .filter(|(_, it)| is_wanted(it))
+            .map(|(offset, _)| from + offset)
+    };
+    let jump_after = |test: usize| {
+        let branch = next(test + 1, &|it| it.guard.is_some())?;
+        let Op::Branch { target, .. } = instructions[branch].op else { return None };
+        Some((branch, target.0 as usize))
+    };
+    let peeled = |test: usize| {
+        let (branch, start) = jump_after(test).filter(|&(branch, start)| start > branch)?;
+        let retry = next(start, &is_test)?;
+        let (_, again) = jump_after(retry)?;
+        (start..=retry).contains(&again).then(|| ([test, branch], instructions[retry].source.clone()))
+    };
+    let tests = (0..instructions.len()).filter(|&index| is_test(&instructions[index]));
+    for (indices, source) in tests.filter_map(peeled).collect::<Vec<_>>() {
+        indices.into_iter().for_each(|index| instructions[index].source = source.clone());
+    }
 }
 
 /// A file name that is written as a C string, with bytes beyond ASCII in octal.

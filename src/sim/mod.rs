@@ -37,8 +37,8 @@ pub use crate::ir::Lanes;
 use crate::ir::{Function, InstrIndex, Module, Reconvergence};
 use crate::launch::{BufferIndex, Outcome, Setup, Shape};
 
-pub use choices::Choices;
 pub use block::CLUSTER_BARRIER;
+pub use choices::Choices;
 use execute::Stop;
 pub use flow::Wait;
 pub use log::{Act, Barrier, SyncEvent, SyncLog};

@@ -9,13 +9,14 @@ mod roles;
 mod stages;
 mod stall;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::account::{Chain, Change, Frame, Kind, Listing, Look, Trace, Track, TrackKind, Weight};
 use super::graph::Graph;
 use super::listing::Quotes;
 use crate::search::pipeline::{Account, Name};
 use crate::sim::{Act, Barrier, Place, Run, SyncEvent};
+use labels::Labels;
 use moments::Count;
 use roles::{Cast, block_of, is_signal};
 use stages::Stage;
@@ -37,7 +38,11 @@ pub struct Scene<'a> {
     graph: &'a Graph<'a>,
     listing: &'a Listing,
     quotes: &'a Quotes,
-    labels: BTreeMap<Barrier, String>,
+    cast: Cast<'a>,
+    stages: Vec<Stage>,
+    labels: Labels,
+    /// The user's lines that lead to each instruction of the events.
+    chains: BTreeSet<Vec<usize>>,
 }
 
 /// Whether warps of the run hand work to each other through barriers with a count of their own.
@@ -48,7 +53,7 @@ pub fn is_in(run: &Run) -> bool {
 struct Drawing<'a> {
     scene: &'a Scene<'a>,
     cast: &'a Cast<'a>,
-    stages: Vec<Stage>,
+    stages: &'a [Stage],
     stage_looks: Vec<Look>,
     counts: BTreeMap<Barrier, Count>,
     /// What each role is doing: how that looks, its mark, and the words for it.
@@ -65,13 +70,19 @@ impl<'a> Scene<'a> {
         quotes: &'a Quotes,
         names: &[Name],
     ) -> Scene<'a> {
-        Scene { run, graph, listing, quotes, labels: labels::of(names, quotes) }
+        let (cast, mut labels) = (Cast::of(run), Labels::new(run, names, quotes));
+        let stages = stages::find(run, &cast, &labels);
+        stages.iter().for_each(|stage| labels.add_stage(stage.number, stage.full, stage.empty));
+        let sites = cast.events.iter().filter(|event| event.act != Act::Complete);
+        let sites: BTreeMap<_, _> = sites.map(|&event| (event.instruction(), event)).collect();
+        let chains = sites.into_values().map(|event| quotes.of(&run.place(event).source)).collect();
+        Scene { run, graph, listing, quotes, cast, stages, labels, chains }
     }
 
     /// `ending` is the text of the last frame.
     pub fn timeline(&self, stall: Option<&Account>, ending: String) -> Timeline {
-        let cast = Cast::of(self.run);
-        let (moments, mut drawing) = (moments::find(&cast), Drawing::new(self, &cast));
+        let cast = &self.cast;
+        let (moments, mut drawing) = (moments::find(cast), Drawing::new(self));
         let moments_left_out = moments.len().saturating_sub(MAX_MOMENTS);
         let first = moments.keys().nth(moments_left_out).copied().unwrap_or(0);
         let mut frames = Vec::new();
@@ -81,8 +92,8 @@ impl<'a> Scene<'a> {
             }
             drawing.apply(event, moments.contains_key(&position));
             let Some(moment) = moments.get(&position).filter(|_| position >= first) else { continue };
-            let barrier = event.barrier.map_or(String::new(), |barrier| self.barrier(&cast, barrier));
-            let (kind, weight, text) = moment.tell(&cast, event, &barrier);
+            let barrier = event.barrier.map_or(String::new(), |barrier| self.barrier(barrier));
+            let (kind, weight, text) = moment.tell(cast, event, &barrier);
             let (row, source) = if event.act == Act::Complete {
                 (None, Vec::new())
             } else {
@@ -94,7 +105,7 @@ impl<'a> Scene<'a> {
         frames.push(Frame::new(Kind::End, Weight::Major, ending));
         drawing.mark_stall();
         drawing.note_changes(frames.len());
-        let chain = stall.and_then(|account| stall::chain(self, &cast, account, &drawing.counts));
+        let chain = stall.and_then(|account| stall::chain(self, account, &drawing.counts));
         Timeline {
             trace: Trace { frames, ..Trace::default() },
             tracks: drawing.tracks,
@@ -103,24 +114,30 @@ impl<'a> Scene<'a> {
         }
     }
 
-    fn barrier(&self, cast: &Cast, barrier: Barrier) -> String {
-        let label = self.labels.get(&barrier).cloned().unwrap_or_default();
+    fn barrier(&self, barrier: Barrier) -> String {
+        let label = self.labels.of(barrier);
         match barrier {
             Barrier::Cluster { .. } => label,
-            _ if cast.has_several_blocks => format!("{label} of block {}", block_of(barrier)),
+            _ if self.cast.has_several_blocks => format!("{label} of block {}", block_of(barrier)),
             _ => label,
         }
     }
 
-    /// Its row, and the user's lines that lead there.
+    /// Its row, and the user's lines that lead there. Those inside a helper that several lines call say
+    /// nothing, and are left out.
     fn locate(&self, place: &Place) -> (Option<usize>, Vec<usize>) {
-        (self.graph.find(&place.function, place.address), self.quotes.of(&place.source))
+        let source = self.quotes.of(&place.source);
+        let is_shared = |depth: &usize| {
+            self.chains.iter().any(|other| other.starts_with(&source[..=*depth]) && *other != source)
+        };
+        let helpers = (0..source.len().saturating_sub(1)).take_while(is_shared).count();
+        (self.graph.find(&place.function, place.address), source[helpers..].to_vec())
     }
 }
 
 impl<'a> Drawing<'a> {
-    fn new(scene: &'a Scene<'a>, cast: &'a Cast<'a>) -> Drawing<'a> {
-        let stages = stages::find(scene.run, cast, &scene.labels);
+    fn new(scene: &'a Scene<'a>) -> Drawing<'a> {
+        let Scene { cast, stages, .. } = scene;
         let counts: BTreeMap<_, _> =
             cast.events.iter().filter_map(|event| Some((event.barrier?, Count::default()))).collect();
         let track = |kind, name| Track { kind, name, changes: Vec::new() };
@@ -130,7 +147,7 @@ impl<'a> Drawing<'a> {
         };
         let tracks = ((0..cast.roles.len()).map(|role| track(TrackKind::Role, cast.name(role))))
             .chain(stages.iter().map(|it| track(TrackKind::Stage, stage(it))))
-            .chain(counts.keys().map(|&it| track(TrackKind::Barrier, scene.barrier(cast, it))))
+            .chain(counts.keys().map(|&it| track(TrackKind::Barrier, scene.barrier(it))))
             .collect();
         let doings = vec![(Look::Working, None, "running".to_owned()); cast.roles.len()];
         Drawing { scene, cast, stage_looks: vec![Look::Empty; stages.len()], stages, counts, doings, tracks }
@@ -159,7 +176,7 @@ impl<'a> Drawing<'a> {
     }
 
     fn awaited(&self, event: &SyncEvent) -> String {
-        event.barrier.map_or(String::new(), |barrier| self.scene.barrier(self.cast, barrier))
+        event.barrier.map_or(String::new(), |barrier| self.scene.barrier(barrier))
     }
 
     fn mark_stall(&mut self) {

@@ -13,7 +13,7 @@ pub struct Moment {
     bytes: i64,
 }
 
-/// Each under the position of the event at which it is told: the first of a wait, and the last of all else.
+/// Each under the position of the event at which it is told, which is its last.
 pub fn find(cast: &Cast) -> BTreeMap<usize, Moment> {
     let mut moments = rustc_hash::FxHashMap::default();
     for (position, event) in cast.events.iter().enumerate() {
@@ -27,9 +27,7 @@ pub fn find(cast: &Cast) -> BTreeMap<usize, Moment> {
         let key =
             (cast.role_of(event), barrier, event.phase, std::mem::discriminant(&event.act), instruction);
         let (told_at, moment) = moments.entry(key).or_insert((position, Moment::default()));
-        if !matches!(event.act, Act::Miss { .. }) {
-            *told_at = position;
-        }
+        *told_at = position;
         *moment = Moment {
             events: moment.events + 1,
             arrivals: moment.arrivals + arrivals,
@@ -60,13 +58,14 @@ impl Moment {
                 format!("{} {} to {barrier}", doing("returns", "return"), self.arrivals),
             ),
             Act::Arrive { .. } => {
-                let what = match (self.arrivals, self.bytes) {
-                    (_, 0) => arrivals,
-                    (0, ..0) => bytes,
-                    (0, _) => format!("{bytes} to wait for"),
-                    _ => format!("{arrivals}, and {bytes} to wait for"),
+                let gives = doing("gives", "give");
+                let text = match (self.arrivals, self.bytes) {
+                    (_, 0) => format!("{gives} {arrivals} to {barrier}"),
+                    (0, ..0) => format!("{gives} {bytes} to {barrier}"),
+                    (0, _) => format!("{} {barrier} to expect {bytes}", doing("tells", "tell")),
+                    _ => format!("{gives} {arrivals} to {barrier}, which is to expect {bytes}"),
                 };
-                (Kind::Release, Weight::Major, format!("{} {barrier} {what}", doing("gives", "give")))
+                (Kind::Release, Weight::Major, text)
             }
             Act::Start => {
                 let text = format!("{} work that will signal {barrier}", doing("starts", "start"));
@@ -74,11 +73,11 @@ impl Moment {
             }
             Act::Land { bytes: known, .. } => {
                 let what = match known {
-                    None => "the bytes that it expects, as a tensor copy is taken to".to_owned(),
+                    None => "a tensor's bytes".to_owned(),
                     Some(0) => arrivals,
                     Some(_) => bytes,
                 };
-                (Kind::Write, Weight::Major, format!("the work is done, and brings {barrier} {what}"))
+                (Kind::Write, Weight::Major, format!("the work is done, and brings {what} to {barrier}"))
             }
             Act::Complete => (Kind::Barrier, Weight::Major, format!("{barrier} completes phase {phase}")),
             Act::Miss { .. } if is_pool(event.barrier) => {
@@ -120,6 +119,10 @@ pub struct Count {
 
 impl Count {
     pub fn apply(&mut self, event: &SyncEvent) {
+        // A pool is told by the last request that it could not meet.
+        if self.is_pool && !matches!(event.act, Act::Miss { .. }) {
+            return;
+        }
         (self.phase, self.state, self.is_pool) =
             (event.phase, event.state.or(self.state), is_pool(event.barrier));
         match event.act {

@@ -5,6 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::labels::Labels;
 use super::roles::{Cast, block_of, is_signal};
 use crate::explain::Look;
 use crate::sim::{Act, Barrier, Run, SyncEvent};
@@ -36,7 +37,7 @@ impl Stage {
     }
 }
 
-pub fn find(run: &Run, cast: &Cast, labels: &BTreeMap<Barrier, String>) -> Vec<Stage> {
+pub fn find(run: &Run, cast: &Cast, labels: &Labels) -> Vec<Stage> {
     // A role that has waited for one barrier of a stage signals the other next.
     let (mut passed, mut sequences) = (BTreeMap::new(), BTreeMap::<_, u32>::new());
     for event in &cast.events {
@@ -58,7 +59,7 @@ pub fn find(run: &Run, cast: &Cast, labels: &BTreeMap<Barrier, String>) -> Vec<S
     let barriers: BTreeSet<_> =
         sequences.keys().flat_map(|&(waited, signalled)| [waited, signalled]).collect();
     let signs: BTreeMap<_, _> =
-        barriers.into_iter().map(|it| (it, signs_of_full(run, cast, it, &labels[&it]))).collect();
+        barriers.into_iter().map(|it| (it, signs_of_full(run, cast, it, &labels.of(it)))).collect();
     // A consumer may release a stage one trip late, so a producer's order counts first.
     let mut pairs: Vec<_> = sequences.into_iter().collect();
     pairs.sort_by_key(|((waited, signalled), count)| Reverse((signs[signalled] > signs[waited], *count)));

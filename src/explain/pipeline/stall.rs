@@ -4,22 +4,17 @@ use std::collections::BTreeMap;
 
 use super::Scene;
 use super::moments::Count;
-use super::roles::{Cast, warps_named};
+use super::roles::warps_named;
 use crate::explain::{Chain, Link};
 use crate::search::pipeline::{Account, Wait, Warps};
 use crate::sim::{Barrier, Ending};
 
-pub fn chain(
-    scene: &Scene,
-    cast: &Cast,
-    account: &Account,
-    counts: &BTreeMap<Barrier, Count>,
-) -> Option<Chain> {
+pub fn chain(scene: &Scene, account: &Account, counts: &BTreeMap<Barrier, Count>) -> Option<Chain> {
     let Ending::Hang(witness) = &scene.run.ending else { return None };
     let who = |warps: &Warps| {
         let all: Vec<_> = warps.iter().collect();
         let of_block = all.chunk_by(|a, b| a.block == b.block).map(|own| {
-            let block = Some(own[0].block).filter(|&block| cast.has_several_blocks || block > 0);
+            let block = Some(own[0].block).filter(|&block| scene.cast.has_several_blocks || block > 0);
             warps_named(&Vec::from_iter(own.iter().map(|id| id.warp)), block)
         });
         of_block.collect::<Vec<_>>().join(" and ")
@@ -29,7 +24,7 @@ pub fn chain(
         let wants = match &wait.on {
             Ok(name) => {
                 let count = counts.get(&name.barrier).map(|count| format!(" ({})", count.describe()));
-                format!("for {}{}", scene.barrier(cast, name.barrier), count.unwrap_or_default())
+                format!("for {}{}", scene.barrier(name.barrier), count.unwrap_or_default())
             }
             Err(state) => state.to_string(),
         };

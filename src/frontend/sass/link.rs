@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::generation::Generation;
 use super::listing::FunctionText;
 use super::lower::{self, Context};
+use crate::frontend::line_table;
 use crate::ir::{
     Attributes, BranchWhen, Callee, Expr, Function, FunctionKind, InstrIndex, Instruction, Op, Special, Token,
 };
@@ -22,6 +23,7 @@ pub fn function(text: &FunctionText, generation: Generation) -> Function {
         }
     }
     resolve_targets(&mut instructions, generation, &mut problems);
+    line_table::mend_peeled_waits(&mut instructions);
     find_indirect_calls(&mut instructions);
     guess_indirect_targets(&mut instructions, &mut problems);
     mark_unaligned_barriers(text, &mut instructions);
