@@ -25,23 +25,37 @@ mod waits;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::analysis::{Declared, Flow, Geometry, Kernel, Proofs};
+use crate::analysis::{Declared, Flow, Geometry, Kernel, Proofs, Refusal};
 use crate::cfg::Program;
 use crate::check::{InputReport, InputStatus, Reported};
 use crate::confirm::{Builds, Confirmer, Example, Subject, SubjectError};
 use crate::input::{Builder, Input, KernelFilter};
 use crate::ir::Target;
-use crate::rules::{Effect, Finding, Label, Role, Rule, Severity};
-use crate::sim::{BranchOrder, Run};
+use crate::launch::InvalidLaunch;
+use crate::rules::{self, Effect, Finding, Label, Role, Rule, Severity};
+use crate::sim::{self, BranchOrder, Ending, Run};
 use crate::toolkit::Toolkit;
 pub use account::*;
 pub use choose::{Topic, topics};
 use compare::Mechanism;
 pub use graph::{EdgeKind, Graph};
-use side::Build;
+use side::{Build, Showing};
 
 /// The safe patterns that the rules' help points to.
 pub const HEADER: &str = include_str!("warplock.cuh");
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExplainError {
+    /// It could not be built, or the search for a launch failed.
+    #[error(transparent)]
+    Unprepared(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Launch(#[from] InvalidLaunch),
+    #[error("no launch was found for it")]
+    NoLaunch,
+}
 
 pub struct Explainer<'a> {
     report: &'a InputReport,
@@ -63,12 +77,12 @@ impl<'a> Explainer<'a> {
     }
 
     /// Both sides run the launch that was found for the graver one.
-    pub fn account(&self, Topic { kernel, targets }: &Topic, name: &str) -> Result<Account, String> {
+    pub fn account(&self, Topic { kernel, targets }: &Topic, name: &str) -> Result<Account, ExplainError> {
         let mut order: Vec<usize> = (0..targets.len()).collect();
         order.sort_by_key(|&side| std::cmp::Reverse(choose::gravity(self.report, kernel, targets[side])));
-        let (mut sides, mut example) = (Vec::new(), None);
+        let (mut sides, mut showing) = (Vec::new(), None);
         for position in order {
-            sides.push((position, self.side(kernel, targets[position], &mut example)?));
+            sides.push((position, self.side(kernel, targets[position], &mut showing)?));
         }
         sides.sort_by_key(|(position, _)| *position);
         if let Some((_, (side, _))) = sides.first_mut() {
@@ -97,9 +111,9 @@ impl<'a> Explainer<'a> {
         &self,
         name: &Arc<str>,
         target: Option<Target>,
-        shared: &mut Option<Example>,
-    ) -> Result<(Side, Vec<Mechanism>), String> {
-        let subject = self.builds.get(name, target)?;
+        shared: &mut Option<Showing>,
+    ) -> Result<(Side, Vec<Mechanism>), ExplainError> {
+        let subject = self.builds.get(name, target).map_err(|why| ExplainError::Unprepared(why.into()))?;
         let mut module = Cow::Borrowed(subject.module());
         let root =
             module.functions.iter().position(|it| std::ptr::eq(it, subject.kernel())).unwrap_or_default();
@@ -108,10 +122,11 @@ impl<'a> Explainer<'a> {
             module.to_mut().functions[root].attributes.block_shape.get_or_insert(block.0);
         }
         let program = Program::new(&module);
-        let flow = Flow::new(&program, root).map_err(|why| why.to_string())?;
+        let flow = Flow::new(&program, root)?;
         let declared = Declared::new(&flow.root().attributes, Geometry::default());
         let proofs = Proofs::new(&flow, &declared);
         let kernel = Kernel::new(&flow, &proofs, declared.geometries[0]);
+        let worst = self.report.checked.get(&target).and_then(|kernels| kernels.get(name)?.worst());
         let build = Build {
             input: &self.report.unit.path,
             subject: &subject,
@@ -119,48 +134,73 @@ impl<'a> Explainer<'a> {
             kernel: &kernel,
             findings: choose::findings(self.report, name, target),
             is_partial: self.report.status != InputStatus::Analyzed,
+            doubt: worst
+                .filter(|site| site.verdict == rules::Verdict::Unknown)
+                .map(|site| site.reason.as_str()),
         };
         let stated = self.report.unit.launch_of(name).cloned().unwrap_or_default();
-        let obstacle = match build.pipeline_side(&stated) {
-            Ok(Some(side)) => return Ok((side, Vec::new())),
-            other => other.err(),
-        };
-        let same = shared.take().and_then(|example| Some((build.run(&example).ok()?, example)));
-        let (run, example) = same.map_or_else(|| self.telling_run(&build, target), Ok)?;
+        if let Some(mut side) = build.pipeline_side(&stated) {
+            let unused = "A pipeline runs under the schedule of its verdict, so --branch-order was not used.";
+            side.remarks.extend(self.order.map(|_| unused.to_owned()));
+            return Ok((side, Vec::new()));
+        }
+        let same = shared.take().and_then(|showing| Some((build.run(&showing).ok()?, showing)));
+        let (run, showing) = same.map_or_else(|| self.telling_run(&build, target), Ok)?;
         let retell = |found: &&Reported| Reported {
-            finding: retell::retold(&found.finding, &run.ending, example.launch.shape),
+            finding: retell::retold(&found.finding, &run.ending, showing.launch.shape),
             ..(*found).clone()
         };
         let retold: Vec<_> = build.findings.iter().map(retell).collect();
-        let (mut side, mechanisms) =
-            Build { findings: retold.iter().collect(), ..build }.side(&example, &run);
-        *shared = Some(Example { order: self.order, ..example });
-        if let Some(obstacle) = obstacle {
-            side.remarks.push(format!("Its pipeline has no verdict: {obstacle}."));
-            if side.verdict == Verdict::Sound {
-                (side.verdict, side.why) = (Verdict::Undecided, "What is known");
-            }
-        }
-        Ok((side, mechanisms))
+        let side = Build { findings: retold.iter().collect(), ..build }.side(&showing, &run);
+        let schedule = sim::Options { branch_order: self.order, ..showing.schedule };
+        *shared = Some(Showing { schedule, ..showing });
+        Ok(side)
     }
 
-    /// The first launch on offer in which somebody has to wait, or else the first.
+    /// The run that the gravest finding was made from. Else the first launch on offer in which somebody
+    /// has to wait, or else the first. A finding's own run also stands in for one that fails to hang.
     fn telling_run<'b>(
         &self,
         build: &Build<'b, '_>,
         target: Option<Target>,
-    ) -> Result<(Run<'b>, Example), String> {
+    ) -> Result<(Run<'b>, Showing), ExplainError> {
         let goal = build.faults().next().cloned().unwrap_or_else(|| goal(build.kernel, target));
-        let mut first = None;
-        for mut example in self.confirmer.examples(&self.builds, &goal)? {
-            example.order = self.order.or(example.order);
-            let run = build.run(&example)?;
-            if build.has_losers(&run) {
-                return Ok((run, example));
-            }
-            first.get_or_insert((run, example));
+        let scheduled = |schedule: sim::Options| sim::Options {
+            branch_order: self.order.or(schedule.branch_order),
+            ..schedule
+        };
+        let own_run = || {
+            let (options, schedule) = goal.finding.shown_by.as_ref()?.parse()?;
+            let showing = Showing {
+                launch: options.complete().ok()?,
+                schedule: scheduled(schedule),
+                is_evidence: true,
+            };
+            let run = build.run(&showing).ok().filter(|run| matches!(run.ending, Ending::Hang(_)))?;
+            Some((run, showing))
+        };
+        if let Some(origin) = goal.finding.shown_by.as_ref().filter(|it| it.is_origin).and_then(|_| own_run())
+        {
+            return Ok(origin);
         }
-        first.ok_or_else(|| "no launch was found for it".to_owned())
+        let examples = self
+            .confirmer
+            .examples(&self.builds, &goal)
+            .map_err(|why| ExplainError::Unprepared(why.into()))?;
+        if let Some(own) = examples.iter().all(|example| !example.is_evidence).then(own_run).flatten() {
+            return Ok(own);
+        }
+        let mut first = None;
+        for Example { launch, order, is_evidence } in examples {
+            let schedule = scheduled(sim::Options { branch_order: order, ..sim::Options::default() });
+            let showing = Showing { launch, schedule, is_evidence };
+            let run = build.run(&showing)?;
+            if build.has_losers(&run) {
+                return Ok((run, showing));
+            }
+            first.get_or_insert((run, showing));
+        }
+        first.ok_or(ExplainError::NoLaunch)
     }
 }
 

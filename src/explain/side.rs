@@ -15,8 +15,9 @@ use super::waits::Watched;
 use super::{outcomes, replay, waits};
 use crate::analysis::Kernel;
 use crate::check::Reported;
-use crate::confirm::{Example, Subject};
+use crate::confirm::Subject;
 use crate::ir::{Module, Op, Reconvergence, WARP_SIZE};
+use crate::launch::{InvalidLaunch, Launch};
 use crate::rules::{Effect, Label, Role, Rule, Severity};
 use crate::sim::{self, BranchOrder, Ending, Group, Run, State, Step};
 
@@ -29,6 +30,15 @@ const UNREPORTED: &str =
     "No rule reports it. This run shows only one launch; state another with --grid, --block and --arg.";
 const FRAGILE: &str = "the source does not promise this, and another compiler or target may lose it: ";
 
+/// A run that is worth showing.
+#[derive(Clone)]
+pub struct Showing {
+    pub launch: Launch,
+    pub schedule: sim::Options,
+    /// It hangs at the gravest finding, in the way that the rule describes.
+    pub is_evidence: bool,
+}
+
 /// What is known of one build before it runs.
 pub struct Build<'a, 'f> {
     pub input: &'a Path,
@@ -40,15 +50,16 @@ pub struct Build<'a, 'f> {
     pub findings: Vec<&'a Reported>,
     /// Some code of the input was not understood.
     pub is_partial: bool,
+    /// Why the kernel's verdict is `unknown`, if it is.
+    pub doubt: Option<&'a str>,
 }
 
 impl<'a> Build<'a, '_> {
-    pub fn run(&self, example: &Example) -> Result<Run<'a>, String> {
-        let setup = self.subject.set_up(&example.launch).map_err(|error| error.0)?;
-        let mut options =
-            sim::Options { branch_order: example.order, traced_steps: TRACED_STEPS, ..Default::default() };
+    pub fn run(&self, showing: &Showing) -> Result<Run<'a>, InvalidLaunch> {
+        let setup = self.subject.set_up(&showing.launch)?;
+        let mut options = sim::Options { traced_steps: TRACED_STEPS, ..showing.schedule };
         loop {
-            let run = sim::run(self.module, self.kernel.flow.root(), example.launch.shape, &setup, options);
+            let run = sim::run(self.module, self.kernel.flow.root(), showing.launch.shape, &setup, options);
             if !is_ahead_of_its_steps(&run) || run.instructions >= TRACED_STEPS as u64 {
                 return Ok(run);
             }
@@ -66,7 +77,7 @@ impl<'a> Build<'a, '_> {
         self.findings.iter().copied().filter(|found| found.finding.severity > Severity::Note)
     }
 
-    pub fn side(&self, example: &Example, run: &Run<'a>) -> (Side, Vec<Mechanism>) {
+    pub fn side(&self, showing: &Showing, run: &Run<'a>) -> (Side, Vec<Mechanism>) {
         let graph = Graph::new(&self.kernel.flow.cfg, &run.steps);
         let waits = waits::find(self.kernel, &graph);
         let quotes = self.quotes(&graph);
@@ -78,7 +89,7 @@ impl<'a> Build<'a, '_> {
             rows.filter(|row| waits.iter().all(|wait| !wait.body.contains(row))).collect()
         };
         let (shape, outcomes) =
-            (example.launch.shape, outcomes::judge(run, &graph, &waits, &hoisted(Role::Wait)));
+            (showing.launch.shape, outcomes::judge(run, &graph, &waits, &hoisted(Role::Wait)));
         let names = &Names::new(self.subject, shape);
         let narrator = Narrator {
             board: replay::board(run, shape, &outcomes, |word| names.word(word)),
@@ -106,7 +117,7 @@ impl<'a> Build<'a, '_> {
         let labels = self.faults().flat_map(|found| &found.finding.labels);
         let reported = labels.filter_map(|label| row_of(&graph, label)).collect();
         let mechanisms = waits.iter().filter_map(|wait| Mechanism::of(wait, &quotes, &reported)).collect();
-        let is_foreseen = example.is_evidence && self.faults().next().is_some();
+        let is_foreseen = showing.is_evidence && self.faults().next().is_some();
         let (verdict, headline) = self.verdict(run, is_foreseen);
         let side = Side {
             target: self.target_name(),
@@ -119,9 +130,9 @@ impl<'a> Build<'a, '_> {
                 Verdict::Faulty | Verdict::Deadlock => "Why",
             },
             launch: shape.to_string(),
-            options: options(example),
+            options: as_options(&showing.launch, showing.schedule),
             reasons: self.reasons(verdict, is_foreseen, &graph, &listing, &waits),
-            remarks: self.remarks(example, run, trace.frames.len(), &outcomes),
+            remarks: self.remarks(showing, run, trace.frames.len(), &outcomes),
             listing,
             trace,
             tracks: Vec::new(),
@@ -187,6 +198,9 @@ impl<'a> Build<'a, '_> {
             (Ending::Finished, None) if self.is_partial => {
                 (Verdict::Undecided, "finishes, but was checked only in part")
             }
+            (Ending::Finished, None) if self.doubt.is_some() => {
+                (Verdict::Undecided, "finishes with this launch")
+            }
             (Ending::Finished, None) => (Verdict::Sound, "finishes"),
             (_, Some(_)) => (Verdict::Faulty, "has a fault, which the simulator could not show"),
             (_, None) => (Verdict::Undecided, "could not be run to its end"),
@@ -243,12 +257,15 @@ impl<'a> Build<'a, '_> {
             }
             _ => self.faults().map(finding).collect(),
         };
+        reasons.extend(
+            self.doubt.map(|doubt| plain(&format!("It is not known whether every wait ends: {doubt}."))),
+        );
         reasons.extend(reasons.is_empty().then(|| plain(UNREPORTED)));
         reasons
     }
 
-    fn remarks(&self, example: &Example, run: &Run, frames: usize, outcomes: &Outcomes) -> Vec<String> {
-        let shape = example.launch.shape;
+    fn remarks(&self, showing: &Showing, run: &Run, frames: usize, outcomes: &Outcomes) -> Vec<String> {
+        let shape = showing.launch.shape;
         let warps = shape.grid.count().saturating_mul(shape.block.count().div_ceil(WARP_SIZE as u64));
         let is_smooth =
             matches!(run.ending, Ending::Finished) && !self.kernel.waits.is_empty() && !outcomes.has_losers();
@@ -307,13 +324,8 @@ pub fn ending(run: &Run, graph: &Graph, listing: &Listing) -> String {
     }
 }
 
-fn options(example: &Example) -> String {
-    let order = example.order.as_ref().and_then(clap::ValueEnum::to_possible_value);
-    let order = order.iter().flat_map(|order| ["--branch-order".to_owned(), order.get_name().to_owned()]);
-    let words: Vec<_> = example.launch.to_options().into_iter().chain(order).collect();
-    as_shell_words(&words)
-}
-
-pub fn as_shell_words(words: &[String]) -> String {
+/// As a shell takes them.
+pub fn as_options(launch: &Launch, schedule: sim::Options) -> String {
+    let words = [launch.to_options(), schedule.schedule()].concat();
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }

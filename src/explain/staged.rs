@@ -8,34 +8,35 @@ use super::pipeline::{self, MAX_MOMENTS, Scene};
 use super::side::{self, Build};
 use crate::launch::{Launch, LaunchOptions};
 use crate::rules::Rule;
-use crate::search::pipeline::{self as search, Account, Checked, Obstacle, Outcome, Stated};
-use crate::sim::Run;
+use crate::search::pipeline::{self as search, Account, Checked, Outcome, Stated};
+use crate::sim::{Options, Run};
 
 const PARTIAL_RUN: &str = "Only the code that decides the synchronisation was run. To get as far, the whole kernel \
                            may need real arguments.";
 
 impl Build<'_, '_> {
-    /// `None` if the kernel is no pipeline, or has a fault that its lanes tell better.
-    pub fn pipeline_side(&self, options: &LaunchOptions) -> Result<Option<Side>, Obstacle> {
+    /// `None` if the kernel is no pipeline, has no such run, or has a fault that its lanes tell better.
+    pub fn pipeline_side(&self, options: &LaunchOptions) -> Option<Side> {
         let cfg = &self.kernel.flow.cfg;
         let has_other_fault =
             self.faults().next().is_some_and(|found| found.finding.rule != Rule::PipelineStall);
         if has_other_fault || !search::is_pipeline(cfg) {
-            return Ok(None);
+            return None;
         }
         let stated = Stated { options, read_file: &|path| std::fs::read(path) };
-        Ok(match search::examine(self.module, cfg, stated) {
-            Outcome::Unknown(obstacle) => return Err(obstacle),
+        match search::examine(self.module, cfg, stated) {
+            Outcome::Unknown(_) => None,
             Outcome::Stalled(stall) => {
-                let run = search::repeat(self.module, cfg, stated, &stall.launch, Some(stall.options))?;
+                let run =
+                    search::repeat(self.module, cfg, stated, &stall.launch, Some(stall.options)).ok()?;
                 let mut side = self.staged(&run, &stall.launch, Some(&stall.account));
-                side.options = side::as_shell_words(&stall.to_options());
+                side.options = side::as_options(&stall.launch, stall.options);
                 side.remarks.extend((!stall.is_reproduced).then(|| PARTIAL_RUN.to_owned()));
                 Some(side)
             }
             Outcome::Checked(checked) => {
-                let Some(launch) = checked.launches.first() else { return Ok(None) };
-                let run = search::repeat(self.module, cfg, stated, launch, None)?;
+                let launch = checked.launches.first()?;
+                let run = search::repeat(self.module, cfg, stated, launch, None).ok()?;
                 pipeline::is_in(&run).then(|| self.staged(&run, launch, None)).map(|side| {
                     match side.verdict {
                         Verdict::Sound => {
@@ -45,7 +46,7 @@ impl Build<'_, '_> {
                     }
                 })
             }
-        })
+        }
     }
 
     fn staged(&self, run: &Run, launch: &Launch, stall: Option<&Account>) -> Side {
@@ -85,7 +86,7 @@ impl Build<'_, '_> {
             verdict,
             headline: headline.to_owned(),
             launch: launch.shape.to_string(),
-            options: side::as_shell_words(&launch.to_options()),
+            options: side::as_options(launch, Options::default()),
             why: if verdict == Verdict::Undecided { "What is known" } else { "Why" },
             reasons: self.reasons(verdict, is_foreseen, &graph, &listing, &[]),
             remarks: Vec::from_iter(

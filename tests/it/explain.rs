@@ -171,3 +171,30 @@ fn only_the_wait_at_fault_is_marked_as_the_difference() {
         .prints("on sm_60 they never do");
     assert_eq!(run.stdout.matches('★').count(), 2, "{}", run.stdout);
 }
+
+#[test]
+fn a_pipeline_is_drawn_from_the_launch_of_its_verdict() {
+    let project = project_with(Cuda::V12, "tutorial/pipeline.cu");
+    explain(&project, "pipeline.cu --arch sm_90")
+        .prints("forgets_a_release(int const*, int*) on sm_90 deadlocks")
+        .prints("1 block of 160 threads")
+        .prints("✗ stuck on empty[0] warps 1-3")
+        .prints("✗ phase 1: 96 of 128 arrivals")
+        .prints("warp 0: waiting in trip 5 at line 34")
+        .prints("warps 1-4: waiting in trip 5 at line 38")
+        .prints("releases_every_stage(int const*, int*) on sm_90 finishes")
+        .prints("warps 1-4 give 128 arrivals to empty[1]");
+    // ptxas leaves the first try of these waits on the line before.
+    let report = project.check("pipeline.cu --arch sm_90").exits(1).json();
+    assert_eq!(report["findings"][0]["labels"][0]["called_from"][0]["line"], 34);
+}
+
+#[test]
+fn the_ring_of_the_header_is_drawn_with_its_bytes() {
+    let project = project_with(Cuda::V12, "header/patterns.cu");
+    project.write("warplock.cuh", project.warplock("header").exits(0).stdout);
+    explain(&project, "patterns.cu --arch sm_90 --kernel ring_of_copies* --block 64")
+        .prints("on sm_90 finishes")
+        .prints("brings 16 bytes to full[1]")
+        .prints("Why it is sound");
+}

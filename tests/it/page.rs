@@ -321,3 +321,32 @@ fn two_targets_keep_in_step_and_follow_keys_and_links() {
     assert!(has_waited);
     assert_quiet(&mut browser);
 }
+
+#[test]
+fn a_pipeline_is_stepped_through_to_its_stall() {
+    let project = Project::new(Cuda::V12);
+    let mut browser =
+        open_fixture(&project, "tutorial/pipeline.cu", "--arch sm_90 --kernel forgets_a_release");
+    assert_eq!(
+        browser.texts(".tracks .name").join(", "),
+        "warp 0, warps 1-3, warp 4, stage 0, stage 1, full[0], full[1], empty[0], empty[1]"
+    );
+    let mut first_stage = Vec::new();
+    while browser.texts(".caption.over").is_empty() {
+        first_stage.push(browser.texts(".now-is").swap_remove(3));
+        browser.press("ArrowRight");
+    }
+    first_stage.dedup();
+    assert_eq!(first_stage, ["empty", "filling", "full", "draining"].repeat(2));
+    assert_eq!(browser.texts(".now-is")[7], "phase 1: 96 of 128 arrivals");
+    assert_eq!(browser.texts(".chain.cycle .party b"), ["warp 0", "warps 1-4"]);
+    assert!(browser.text(".quote.now").contains("wait(&empty[stage]"));
+
+    browser.click(".tracks .track", 0.01);
+    assert!(browser.texts(".now-is.stuck").is_empty());
+    browser.press("End");
+    browser.resize(360, 740);
+    browser.eval("scrollTo(0, 0)");
+    assert!(is_on_screen(&mut browser, ".tracks .name, .strip, .now-is, .party, .wants span, nav"));
+    assert_quiet(&mut browser);
+}

@@ -39,7 +39,7 @@ fn each_lesson_runs_as_it_is_written() {
     }
     let page = fs::read_to_string(document("tutorial.md")).unwrap();
     let lessons: Vec<_> = page.split("\n## ").filter(|part| part.starts_with(char::is_numeric)).collect();
-    assert!(lessons.len() == 5 && lessons.iter().all(|lesson| !blocks(lesson, "console").is_empty()));
+    assert!(lessons.len() == 6 && lessons.iter().all(|lesson| !blocks(lesson, "console").is_empty()));
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let strays = blocks(&page, "cuda").into_iter().filter(|code| !words(&sources).contains(&words(code)));
     let mut failures: Vec<_> = strays.map(|code| format!("no file of the tutorial has:\n{code}")).collect();

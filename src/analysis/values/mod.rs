@@ -14,6 +14,6 @@ pub(super) mod value;
 
 pub use budget::Budget;
 pub use event::{Action, Barrier, Event, EventId, Memory, Operation};
-pub use flow::Flow;
+pub use flow::{Flow, Refusal};
 pub use origins::Sources;
 pub use value::{Exchange, Value, ValueId, Values};

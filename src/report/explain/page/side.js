@@ -149,7 +149,8 @@ class Side {
     if (!this.ring || this.ring.hidden) return;
     this.ring.classList.remove("upright");
     const parts = [...this.ring.children].map((part) => part.getBoundingClientRect()), outer = this.ring.getBoundingClientRect();
-    this.ring.classList.toggle("upright", parts.some((box) => box.left < outer.left - 1 || box.right > outer.right + 1));
+    const isWrapped = this.ring.querySelector(".back span")?.getClientRects().length > 1;
+    this.ring.classList.toggle("upright", isWrapped || parts.some((box) => box.left < outer.left - 1 || box.right > outer.right + 1));
   }
 
   show(wanted) {

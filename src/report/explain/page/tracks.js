@@ -46,7 +46,7 @@ class Tracks {
 
   show(position) {
     this.slider.value = position;
-    this.cursor.style.left = `${(100 * (position + 0.5)) / this.length}%`;
+    this.cursor.style.left = `${(100 * (position + 1)) / this.length}%`;
     this.tracks.forEach(({ changes }, index) => {
       const { look, text } = changes.findLast((change) => change.position <= position) ?? changes[0];
       Object.assign(this.states[index], { className: `now-is ${look}`, textContent: text, title: text });
