@@ -196,5 +196,6 @@ fn the_ring_of_the_header_is_drawn_with_its_bytes() {
     explain(&project, "patterns.cu --arch sm_90 --kernel ring_of_copies* --block 64")
         .prints("on sm_90 finishes")
         .prints("brings 16 bytes to full[1]")
+        .prints("warp 1 gives 32 arrivals to empty[1]")
         .prints("Why it is sound");
 }

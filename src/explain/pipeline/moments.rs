@@ -16,16 +16,26 @@ pub struct Moment {
 /// Each under the position of the event at which it is told, which is its last.
 pub fn find(cast: &Cast) -> BTreeMap<usize, Moment> {
     let mut moments = rustc_hash::FxHashMap::default();
+    // A barrier that is set up again counts its phases from 0 again.
+    let mut lives = BTreeMap::<_, u32>::new();
     for (position, event) in cast.events.iter().enumerate() {
         let (arrivals, bytes) = match event.act {
             Act::Arrive { arrivals, bytes } => (arrivals, bytes.into()),
             Act::Land { arrivals, bytes, .. } => (arrivals, bytes.unwrap_or(0).into()),
             _ => (0, 0),
         };
+        let life = lives.entry(event.barrier).or_default();
+        *life += u32::from(event.act == Act::Init);
         let barrier = event.barrier.filter(|_| event.act != Act::Init);
         let instruction = matches!(event.act, Act::Arrive { .. }).then(|| event.instruction());
-        let key =
-            (cast.role_of(event), barrier, event.phase, std::mem::discriminant(&event.act), instruction);
+        let key = (
+            cast.role_of(event),
+            barrier,
+            *life,
+            event.phase,
+            std::mem::discriminant(&event.act),
+            instruction,
+        );
         let (told_at, moment) = moments.entry(key).or_insert((position, Moment::default()));
         *told_at = position;
         *moment = Moment {

@@ -5,7 +5,7 @@ use textwrap::core::display_width;
 
 use super::chart;
 use super::timeline::{self, Entry};
-use crate::explain::{Account, Chain, LaneState, Line, Listing, Look, Side, Trace, Verdict, Weight};
+use crate::explain::{Account, Chain, Frame, LaneState, Line, Listing, Look, Side, Trace, Verdict, Weight};
 use crate::ir::WARP_SIZE;
 use crate::report::{counted, name_of, printable};
 
@@ -264,10 +264,17 @@ impl Page {
         legend.for_each(|(_, text)| self.paragraph("  ", text, DIM));
         self.heading("How it ends");
         let events: Vec<_> = trace.frames.iter().filter(|frame| frame.weight == Weight::Major).collect();
-        for frame in &events[events.len().saturating_sub(LAST_EVENTS)..] {
-            let line = frame.line.map(|quote| format!("line {}", listing.source[quote].place.line));
-            let place = line.or(frame.row.map(|row| format!("{:04x}", listing.lines[row].address)));
-            let lead = format!("  {} ", self.paint(&format!("{:9}", place.unwrap_or_default()), DIM));
+        let has_one_file =
+            listing.source.iter().all(|quote| quote.place.file == listing.source[0].place.file);
+        let place = |frame: &Frame| match frame.line.map(|quote| &listing.source[quote].place) {
+            Some(place) if has_one_file => format!("line {}", place.line),
+            Some(place) => format!("{}:{}", place.file.rsplit('/').next().unwrap_or_default(), place.line),
+            None => frame.row.map_or(String::new(), |row| format!("{:04x}", listing.lines[row].address)),
+        };
+        let last = &events[events.len().saturating_sub(LAST_EVENTS)..];
+        let width = last.iter().map(|frame| display_width(&place(frame))).max().unwrap_or(0);
+        for frame in last {
+            let lead = format!("  {}  ", self.paint(&format!("{:width$}", printable(&place(frame))), DIM));
             self.paragraph(&lead, &frame.text, PLAIN);
         }
     }
