@@ -15,6 +15,8 @@ pub struct Stage {
     pub empty: Barrier,
     /// Among the stages of its block.
     pub number: usize,
+    /// When it was last signalled as full. A producer that waits for it after that only drains the ring.
+    last_filled: u64,
 }
 
 impl Stage {
@@ -26,7 +28,11 @@ impl Stage {
             (Act::Complete, Look::Full | Look::Draining) if is_empty => Look::Empty,
             (Act::Pass { .. }, Look::Full) if is_full => Look::Draining,
             (act, Look::Empty) if is_full && is_signal(act) => Look::Filling,
-            (Act::Pass { .. }, Look::Empty) if is_empty && !self.is_named() => Look::Filling,
+            (Act::Pass { .. }, Look::Empty)
+                if is_empty && !self.is_named() && event.time < self.last_filled =>
+            {
+                Look::Filling
+            }
             _ => before,
         }
     }
@@ -75,6 +81,8 @@ pub fn find(run: &Run, cast: &Cast, labels: &Labels) -> Vec<Stage> {
     let stage = |(full, empty)| Stage {
         full,
         empty,
+        last_filled: (cast.events.iter().rfind(|it| it.barrier == Some(full) && is_signal(&it.act)))
+            .map_or(0, |it| it.time),
         number: *counts.entry(block_of(full)).and_modify(|count| *count += 1).or_insert(0),
     };
     stages.into_iter().map(stage).collect()
