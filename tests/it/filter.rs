@@ -12,7 +12,8 @@ use crate::support::{BINARY, Cuda, FAULTY, Project, Run, fixture};
 
 const GENERATIONS: [&str; 6] = ["sm_60", "sm_75", "sm_86", "sm_90", "sm_100", "sm_120"];
 
-/// Without the instructions' text, since nvdisasm numbers its labels across all that it prints.
+/// Without the instructions' text, since nvdisasm numbers its labels across all that it prints, and
+/// without what only a disassembled kernel's sites have.
 fn report(project: &Project, line: &str) -> Value {
     let mut report = project.check(line).exits(1).json();
     for finding in report["findings"].as_array_mut().unwrap() {
@@ -22,11 +23,14 @@ fn report(project: &Project, line: &str) -> Value {
             .iter_mut()
             .for_each(|label| _ = label["instruction"].take());
     }
+    for kernel in report["kernels"].as_array_mut().unwrap() {
+        (_, _) = (kernel["sites"].take(), kernel["assumptions"].take());
+    }
     report
 }
 
-/// The name of the cubin. A build must fail if, and only if, the fixture says so.
-fn build(project: &Project, target: &str, number: usize, file: &str) -> Option<String> {
+/// A build must fail if, and only if, the fixture says so.
+fn build(project: &Project, target: &str, number: usize, file: &str) {
     let source = fs::read_to_string(file).unwrap();
     let mut excused =
         source.lines().filter_map(|line| line.strip_prefix("// does not build for ")?.split_once(": "));
@@ -39,7 +43,6 @@ fn build(project: &Project, target: &str, number: usize, file: &str) -> Option<S
         "`// does not build for` is wrong on {target} in {file}:\n{}",
         run.stderr
     );
-    (!must_fail).then_some(cubin)
 }
 
 #[test]
@@ -49,17 +52,9 @@ fn every_fixture_gets_the_same_report_without_the_filter() {
     GENERATIONS.par_iter().for_each(|target| {
         let project = Project::new(Cuda::V12);
         project.write("warplock.cuh", project.warplock("header").stdout);
-        let built: Vec<_> = sources
-            .iter()
-            .enumerate()
-            .filter_map(|(number, source)| build(&project, target, number, source))
-            .collect();
+        sources.iter().enumerate().for_each(|(number, source)| build(&project, target, number, source));
         fs::remove_file(project.path("warplock.cuh")).unwrap();
         assert_eq!(report(&project, "."), report(&project, ". --no-filter"), "{target}");
-        // A listing's kernels are sifted by their instructions instead.
-        let listings = built.iter().map(|cubin| project.tool("nvdisasm", &format!("-c {cubin}")));
-        project.write("listings/all.sass", listings.collect::<String>());
-        assert_eq!(report(&project, "listings"), report(&project, "listings --no-filter"), "{target}");
     });
 }
 

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::support::{Cuda, Project, Run, fixture, items, text};
 
+const VERDICTS: [&str; 4] = ["proved", "checked", "unknown", "faulty"];
 const SEVERITIES: [&str; 3] = ["error", "warning", "note"];
 
 /// What one call of warplock can check many files for.
@@ -27,6 +28,7 @@ struct Expectation {
     findings: BTreeSet<String>,
     counts_notes: bool,
     is_partial: bool,
+    verdict: Option<String>,
 }
 
 /// A role that some finding must label on a line.
@@ -131,7 +133,9 @@ impl Build {
 impl Expectation {
     fn parse(file: &str, line: usize, kernel: Option<String>, verdict: &str) -> Expectation {
         let terms: Vec<_> = verdict.split(',').map(str::trim).collect();
-        let findings = terms.iter().filter(|term| !["clean", "silent", "partial"].contains(term));
+        let findings = terms
+            .iter()
+            .filter(|term| !["clean", "silent", "partial"].contains(term) && !VERDICTS.contains(term));
         let findings: BTreeSet<_> = findings.map(|term| term.to_string()).collect();
         for finding in &findings {
             let is_valid =
@@ -146,6 +150,7 @@ impl Expectation {
             findings,
             counts_notes,
             is_partial: terms.contains(&"partial"),
+            verdict: terms.iter().find(|term| VERDICTS.contains(term)).map(|term| term.to_string()),
         }
     }
 
@@ -166,6 +171,14 @@ impl Expectation {
         }
         let is_its_kernel =
             |name: &str| self.kernel.as_deref().is_none_or(|own| name.split(['(', '<']).next() == Some(own));
+        let mut kernels = items(&report["kernels"])
+            .iter()
+            .filter(|it| it["input"] == self.file && is_its_kernel(text(&it["kernel"])));
+        if let Some(other) =
+            kernels.find(|kernel| self.verdict.as_deref().is_some_and(|verdict| kernel["verdict"] != verdict))
+        {
+            return Err(format!("it is {}: {}", other["verdict"], other["sites"]));
+        }
         let found: BTreeSet<_> = (items(&report["findings"]).iter())
             .filter(|finding| finding["input"] == self.file && is_its_kernel(text(&finding["kernel"])))
             .filter(|finding| self.counts_notes || finding["severity"] != "note")

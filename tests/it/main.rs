@@ -33,3 +33,4 @@ mod toolkit;
 mod trouble;
 mod tutorial;
 mod unchecked;
+mod verdicts;
