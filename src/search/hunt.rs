@@ -62,7 +62,7 @@ pub fn hunt(
         let effort = EFFORTS[if *subject.stated != Default::default() { 2 } else { usize::from(is_whole) }];
         let leads = Leads::new(flow, suspects);
         let bench = Bench { subject, flow, suspects, leads, effort: effort.into(), is_patient: is_whole };
-        let mut round = Round { bench, geometry, attempts: Vec::new(), obstacle: None, is_swept: false };
+        let mut round = Round { bench, geometry, attempts: Vec::new(), obstacle: None, overran: FxHashSet::default(), is_swept: false };
         round.explore(&mut is_explained);
 
         for (index, doubt) in round.conclude(&mut hunt, &mut is_reached) {
@@ -88,7 +88,9 @@ pub(super) struct Round<'a> {
     pub attempts: Vec<Attempt>,
     /// What first kept a launch from its end.
     obstacle: Option<Doubt>,
-    /// Whether every size was tried.
+    /// The suspects that threads went round in a plain launch that did not end in time.
+ overran: FxHashSet<usize>,
+ /// Whether every size was tried.
     pub is_swept: bool,
 }
 
@@ -212,7 +214,11 @@ impl Round<'_> {
 
     fn keep(&mut self, attempt: Attempt) {
         match attempt.end {
-            End::Stopped(doubt) => _ = self.obstacle.get_or_insert(doubt),
+            End::Stopped(doubt) => {
+                let may_hang = matches!(doubt, Doubt::Budget) && attempt.probe.guess.is_plain();
+                self.overran.extend((0..attempt.spun.len()).filter(|&index| may_hang && attempt.spun[index]));
+                self.obstacle.get_or_insert(doubt);
+            }
             _ => self.attempts.push(attempt),
         }
     }
@@ -275,7 +281,8 @@ impl Round<'_> {
             .split
             .take()
             .or_else(|| self.attempts.iter().filter(is_ordinary).find_map(|it| it.split_barrier.clone()));
-        let mut doubts = Vec::new();
+        let has_ended = |index: usize| self.attempts.iter().any(|it| it.has_finished() && it.spun[index] && it.probe.guess.is_plain());
+        let mut doubts: Vec<_> = self.overran.iter().filter(|&&index| !has_ended(index)).map(|&index| (index, Doubt::Budget)).collect();
         let mut settled = FxHashSet::default();
         let weighed: Vec<_> = (self.attempts.iter())
             .map(|attempt| {

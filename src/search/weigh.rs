@@ -178,7 +178,9 @@ impl Round<'_> {
             || [attempt.launch(self.bench.subject).to_options(), schedule.schedule()].concat().join(" ");
         let shape = attempt.probe.launch.shape;
         let is_cut_down = self.geometry.grid.is_some_and(|grid| grid != shape.grid.0);
-        let credence = if schedule.branch_order.is_some() {
+        // No generation promises its order, so a wait that needs the writer's side to go first is a fault.
+        let starves = witness.groups.iter().any(|group| matches!(group.state, State::Starved { .. }));
+        let credence = if schedule.branch_order.is_some() && !starves {
             Err(Some(Doubt::OtherOrder(options())))
         } else if !attempt.probe.guess.is_plain() || is_cut_down && self.bench.leads.knows_grid {
             Err(None)

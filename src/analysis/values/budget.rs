@@ -22,7 +22,9 @@ impl Budget {
         !self.is_spent()
     }
 
-    pub fn is_spent(&self) -> bool {
+    pub fn left(&self) -> usize { self.0.get() }
+
+ pub fn is_spent(&self) -> bool {
         self.0.get() == 0
     }
 }

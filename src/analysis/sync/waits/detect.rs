@@ -16,6 +16,11 @@ use crate::ir::Reconvergence;
 /// Contents tried for each word, and threads tried for each loop.
 const MAX_CONTENTS: usize = 24;
 const MAX_THREADS: usize = 8;
+/// A loop that more values decide about does other work than waiting, and is left to the search.
+const MAX_VALUES: usize = 400;
+/// What running one loop may take from the budget, before and after a wait was found in it.
+const EFFORT: usize = 40_000;
+const SECOND_THOUGHTS: usize = 12_000;
 /// Words that are varied one at a time.
 const MAX_WORDS: usize = 6;
 /// Contents tried that lead to one and the same spin, until a way out of it is found.
@@ -108,7 +113,7 @@ pub fn find(flow: &Flow, samples: &Samples, loops: &[(BlockId, Termination)]) ->
     for (header, termination) in loops {
         let Termination::Polls(slice) = termination else { continue };
         // With a counter no state comes twice, so running it alone shows nothing.
-        if slice.carried(flow, *header).any(|phi| flow.step(phi, *header).is_some()) {
+        if slice.values.len() > MAX_VALUES || slice.carried(flow, *header).any(|phi| flow.step(phi, *header).is_some()) {
             continue;
         }
         // The loop around a wait adds nothing to it, unless it also tries to take the word.
@@ -116,10 +121,13 @@ pub fn find(flow: &Flow, samples: &Samples, loops: &[(BlockId, Termination)]) ->
         if !slice.polls.iter().any(is_new) {
             continue;
         }
-        for thread in threads(flow, samples, slice) {
+        let (threads, start) = (threads(flow, samples, slice), flow.budget.left());
+ let mut effort = EFFORT;
+ 'threads: for thread in threads {
             let contents = contents_to_try(flow, slice, &thread);
             let mut tries = FxHashMap::<Vec<BlockId>, usize>::default();
             for failing in memories(flow, slice, &contents) {
+ if start - flow.budget.left() > effort { break 'threads; }
                 let run = isolation::run(flow, slice, &thread, |event, _| {
                     failing.get(&event).copied().unwrap_or(0)
                 });
@@ -132,7 +140,7 @@ pub fn find(flow: &Flow, samples: &Samples, loops: &[(BlockId, Termination)]) ->
                 let found = Trial { flow, slice: slice, thread: &thread, failing: &failing, run: &run }
                     .waits(&cycle, &contents);
                 if !found.is_empty() {
-                    *tries = MAX_TRIES;
+                    (*tries, effort) = (MAX_TRIES, SECOND_THOUGHTS);
                 }
                 for wait in found {
                     let rank =
@@ -187,7 +195,9 @@ fn contents_to_try(flow: &Flow, slice: &Slice, thread: &Thread) -> Vec<u64> {
     let is_address = |id: ValueId| slice.events.iter().any(|&event| flow.memory(event).address == id);
     let mentioned: Vec<_> =
         thread.words.iter().filter(|(id, _)| !is_address(**id)).map(|(_, &word)| word).collect();
-    let offsets = slice.values.iter().map(|&id| flow.values.sum_of(id).constant.wrapping_neg());
+    let mut computed: Vec<_> = slice.values.iter().collect();
+ computed.sort();
+ let offsets = computed.into_iter().map(|&id| flow.values.sum_of(id).constant.wrapping_neg());
     let neighbours = mentioned.iter().flat_map(|word| [word.wrapping_add(1), word.wrapping_sub(1)]);
     let is_wide = slice.reads.iter().any(|&read| flow.memory(read).width.bytes() >= 8);
     let mut contents = Vec::new();

@@ -197,7 +197,8 @@ pub fn run_with_help(
             passes.push(std::mem::take(&mut machine.pass));
         }
         machine.phis.extend(entering);
-        machine.computed.clear();
+        flow.budget.spend(machine.computed.len());
+ machine.computed.clear();
         block = next;
     }
     if !matches!(outcome, Outcome::Spins(_)) {

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashSet;
+
 use crate::analysis::values::paths::Facts;
 use crate::analysis::{Action, Alias, Event, EventId, Flow, Memory, Value, ValueId};
 use crate::cfg::{BlockId, End, Point};
@@ -15,7 +17,7 @@ pub struct Slice {
     pub forks: BTreeSet<BlockId>,
     pub events: BTreeSet<EventId>,
     /// Those computed in the loop.
-    pub values: BTreeSet<ValueId>,
+    pub values: FxHashSet<ValueId>,
     /// Those fixed before it.
     pub inputs: BTreeSet<ValueId>,
     /// The accesses to memory that other threads see, whose results count.
