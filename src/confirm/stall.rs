@@ -3,9 +3,11 @@
 
 use super::on_gpu::{Bench, REPEATS};
 use super::trial::Case;
+use crate::cfg;
 use crate::check::{Confirmation, ConfirmationOutcome};
 use crate::ir::{Op, Work};
 use crate::launch::{Engine, InvalidLaunch, Launch, Outcome};
+use crate::search::pipeline::{self, Stated};
 use crate::sim::{self, Ending};
 
 /// What an H200 gives for too many arrivals or a block that has exited, and for counts that differ.
@@ -16,25 +18,41 @@ impl Case<'_> {
     pub fn confirm_stall(&self, bench: Option<&mut Bench>) -> Confirmation {
         let engine = if bench.is_some() { Engine::Gpu } else { Engine::Sim };
         let confirm = || -> Result<Confirmation, InvalidLaunch> {
-            let launch = self.stated.complete()?;
-            let simulated = self.stall_in_simulator(&launch)?;
-            Ok(match bench {
-                None => simulated,
-                Some(_) if self.needs_tensor_map() => {
-                    let detail = format!(
-                        "{} A card was not used, since the kernel needs a real tensor map.",
-                        simulated.detail
-                    );
-                    Confirmation { detail, ..simulated }
-                }
-                Some(bench) => self.stall_on_card(bench, &launch, &simulated),
-            })
+            let launch =
+                self.spot.found.finding.shown_by.as_ref().map(|_| self.stated.complete()).transpose()?;
+            let simulated = launch
+                .as_ref()
+                .map_or_else(|| Ok(self.stall_in_slice()), |launch| self.stall_in_simulator(launch))?;
+            let lack = match (bench, launch) {
+                (None, _) => return Ok(simulated),
+                _ if self.needs_tensor_map() => "a real tensor map",
+                (_, None) => "real arguments, which --launch can state",
+                (Some(bench), Some(launch)) => return Ok(self.stall_on_card(bench, &launch, &simulated)),
+            };
+            let detail = format!("{} A card was not used, since the kernel needs {lack}.", simulated.detail);
+            Ok(Confirmation { detail, ..simulated })
         };
-        match self.spot.found.finding.shown_by {
-            Some(_) => confirm().unwrap_or_else(|error| Confirmation::inconclusive(engine, format!("it was not run: {error}."))),
-            None => Confirmation::inconclusive(
-                engine,
-                "only the slice that decides its barriers could be run, and that stalls. State real arguments with --launch.".to_owned(),
+        confirm()
+            .unwrap_or_else(|error| Confirmation::inconclusive(engine, format!("it was not run: {error}.")))
+    }
+
+    /// For a kernel that cannot be run whole on made-up arguments.
+    fn stall_in_slice(&self) -> Confirmation {
+        let (module, kernel) = (self.subject.module(), self.subject.kernel());
+        let root = module.functions.iter().position(|function| std::ptr::eq(function, kernel));
+        let cfg = root.and_then(|root| cfg::Program::new(module).cfg(root, &Default::default()).ok());
+        let stated = Stated { options: &self.stated, read_file: &|path| std::fs::read(path) };
+        match cfg.map(|cfg| pipeline::examine(module, &cfg, stated)) {
+            Some(pipeline::Outcome::Stalled(stall)) => {
+                let told = format!(
+                    "the slice of the kernel that decides its barriers stalls with {}.",
+                    stall.launch.shape
+                );
+                Confirmation::new(Engine::Sim, ConfirmationOutcome::Confirmed, told)
+            }
+            _ => Confirmation::inconclusive(
+                Engine::Sim,
+                "no launch was found that stalls this build.".to_owned(),
             ),
         }
     }

@@ -232,7 +232,7 @@ impl<'a> Words<'a> {
             };
             let own = match (&name.variable, name.stage) {
                 (Some(variable), _) => format!("`{variable}`"),
-                (_, Some((stage, stages))) => format!("the mbarrier {place} (stage {stage} of {stages})"),
+                (_, Some((stage, _))) => format!("the mbarrier {place} (stage {stage})"),
                 _ => format!("the mbarrier {place}"),
             };
             if users.iter().all(|warp| warp.block == at.block) {

@@ -33,7 +33,6 @@ impl Executor<'_, '_> {
             Op::Exit => {
                 self.note(Event::Exit, lanes);
                 if lanes == self.warp.flow.live {
-                    self.return_registers(0, lanes);
                     self.log(lanes, None, Act::Exit, None);
                 }
                 self.warp.flow.exit(lanes);

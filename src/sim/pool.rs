@@ -65,8 +65,8 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
-    /// The warp goes down to `count` registers a thread.
-    pub fn return_registers(&mut self, count: u32, lanes: Lanes) {
+    /// The warp goes down to `count` registers a thread. One that exits returns none.
+    fn return_registers(&mut self, count: u32, lanes: Lanes) {
         let Some(held) = self.warp.held_registers.filter(|&held| held > count) else { return };
         self.warp.held_registers = Some(count);
         self.common.spare_registers += held - count;

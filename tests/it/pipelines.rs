@@ -115,6 +115,10 @@ fn edge_cases_end_as_they_did_on_a_card() {
             simulate(&project, &format!("edges.cubin --kernel edge --grid 2 --block 128 --arg i32:{number}"));
         assert_eq!(report["outcome"], ending, "case {number}: {report:#}");
     }
+    assert_eq!(
+        simulate(&project, "edges.cubin --kernel pool --grid 2 --block 256 --arg i32:4")["outcome"],
+        "hang"
+    );
 }
 
 #[test]

@@ -16,11 +16,13 @@ const LADDER: [u32; 17] =
     [2, 3, 4, 7, 10, 15, 37, 64, 192, 448, 960, 1_984, 4_544, 9_280, 17_472, 40_000, 140_032];
 /// For a word that is a scale factor, and turns a role on.
 const FLOAT_ONE: u32 = 1f32.to_bits();
-/// A knob is left once this many longer runs in a row have done nothing new.
+/// A knob is left once this many values in a row that have an effect have done nothing new.
 const PATIENCE: u32 = 3;
 /// With more knobs than these, one is turned up only if it does something at 2 or at this large value.
 const FEW_KNOBS: usize = 4;
 const PROBE: u32 = 17_472;
+/// Where each tile is a cluster that was taken over, enough to wrap a ring of four stages twice.
+const CANCELLED_CLUSTERS: u32 = 13;
 const MAX_STALLS: usize = 12;
 /// One block for each multiprocessor of a large card.
 const FULL_GRID: u32 = 132;
@@ -140,6 +142,13 @@ impl<'m> Subject<'m> {
                 climber.step(self.with_clusters(shape, count), inputs.clone(), true)?;
             }
         }
+        if self.survey.cancels_clusters && self.stated.options.grid.is_none() {
+            let options = Options { budget: LONG_RUN_EFFORT, ..options };
+            climber.climb.add(
+                self.attempt(self.with_clusters(shape, CANCELLED_CLUSTERS), least.inputs, options)?,
+                true,
+            );
+        }
         Ok(climber.climb)
     }
 
@@ -210,7 +219,7 @@ impl Climber<'_, '_> {
             idle = match step.work {
                 None => PATIENCE,
                 _ if step.is_new => 0,
-                work => idle + u32::from(work != last_work || has_got_worse),
+                work => idle + u32::from(work != base.work || has_got_worse),
             };
             last_work = step.work;
         }

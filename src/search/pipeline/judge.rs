@@ -6,18 +6,18 @@ use super::account::{Account, Cause};
 use super::climb::{Climb, Stalled};
 use super::inputs::Knob;
 use super::order;
-use super::survey::Spot;
+use super::survey::Visits;
 use super::trial::{Feat, RUN_EFFORT, Subject, Trial};
 use super::{Condition, Obstacle, Stall};
 use crate::ir::{InstrIndex, Space};
 use crate::launch::Launch;
-use crate::sim::{Act, Barrier, Ending, Hold, Interleaving, Options, Run, WarpId};
+use crate::sim::{Act, Barrier, Ending, Hold, Interleaving, Options, Run, SyncEvent, WarpId};
 
 const MAX_REPLAYS: usize = 24;
 const SHARED_GRAIN: u64 = 1 << 10;
 
 pub enum Judgement {
-    Sound { launches: Vec<Launch>, executed: BTreeSet<Spot>, feats: BTreeSet<Feat> },
+    Sound { launches: Vec<Launch>, executed: Visits, feats: BTreeSet<Feat> },
     Stalled(Box<Stall>),
 }
 
@@ -58,7 +58,7 @@ impl<'m> Subject<'m> {
                 chosen.push(trial);
             }
         }
-        let mut executed = BTreeSet::new();
+        let mut executed = Visits::new();
         for trial in &chosen {
             match self.under_every_schedule(trial, &mut executed) {
                 Ok(Some(stall)) => return Ok(Judgement::Stalled(stall)),
@@ -93,7 +93,16 @@ impl<'m> Subject<'m> {
         let made_up = || Obstacle::MadeUpLaunch(Box::new(stall.launch.clone()));
         // If the role that stops short does just what it did before, its trips come from another number.
         let signals = |run: &Run| {
-            run.sync.events.iter().filter(|event| account.signallers.contains(&event.instruction())).count()
+            let is_theirs =
+                |event: &&SyncEvent| account.signals.iter().any(|it| it.warps.contains(&event.warp()));
+            let events = run.sync.events.iter().filter(is_theirs);
+            events
+                .filter(|event| {
+                    matches!(event.act, Act::Arrive { .. } | Act::Start | Act::Pass { parity: Some(_) })
+                })
+                .map(|event| (event.warp(), event.barrier, event.phase))
+                .collect::<BTreeSet<_>>()
+                .len()
         };
         let is_one_sided = matches!(account.cause, Cause::Trips { .. })
             && numbers > 1
@@ -203,7 +212,7 @@ impl<'m> Subject<'m> {
     fn under_every_schedule(
         &self,
         trial: &Trial<'m>,
-        executed: &mut BTreeSet<Spot>,
+        executed: &mut Visits,
     ) -> Result<Option<Box<Stall>>, Obstacle> {
         let (run, events) = (&trial.run, &trial.run.sync.events);
         if run.sync.is_cut_short {
@@ -252,13 +261,15 @@ impl<'m> Subject<'m> {
         if is_steady { Ok(None) } else { Err(Obstacle::Timing) }
     }
 
-    fn note_executed(&self, run: &Run, executed: &mut BTreeSet<Spot>) {
+    fn note_executed(&self, run: &Run, executed: &mut Visits) {
         for function in run.functions() {
             let all = (0..function.instructions.len() as u32).map(InstrIndex);
-            executed.extend(
-                all.filter(|&index| run.reached(&function.name, index))
-                    .map(|index| (function.name.clone(), index)),
-            );
+            for index in
+                all.filter(|&index| run.reached(&function.name, index) || run.skipped(&function.name, index))
+            {
+                *executed.entry((function.name.clone(), index)).or_default() |=
+                    run.reached(&function.name, index);
+            }
         }
     }
 }

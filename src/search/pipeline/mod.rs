@@ -2,9 +2,10 @@
 //!
 //! `slice` cuts the kernel down to its synchronisation. For each of the `shapes`, `climb` turns the
 //! `inputs` up until the rings have wrapped. `judge` then asks `order` whether those runs stand for every
-//! schedule, and `account` puts a stall in figures.
+//! schedule, and `books` puts a stall in figures.
 
 mod account;
+mod books;
 mod climb;
 mod inputs;
 mod judge;
@@ -26,7 +27,7 @@ pub use account::{Account, Cause, Name, Signal, Wait, Warps};
 use judge::Judgement;
 pub use order::Hazard;
 use shapes::Candidates;
-use survey::{Spot, Survey};
+use survey::{Survey, Visits};
 use trial::{Feat, Subject, Trial, goals};
 
 /// How many guessed shapes are followed beyond their first run.
@@ -50,7 +51,7 @@ pub enum Outcome {
 pub struct Checked {
     pub launches: Vec<Launch>,
     pub assumptions: BTreeSet<Assumption>,
-    executed: BTreeSet<Spot>,
+    executed: Visits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +60,7 @@ pub enum Assumption {
     InferredBlock,
     InferredCluster,
     TensorBytes,
+    DeadDispatch,
 }
 
 pub struct Stall {
@@ -108,8 +110,9 @@ pub enum Obstacle {
 }
 
 impl Checked {
+    /// Also true of what [`Assumption::DeadDispatch`] sets aside.
     pub fn has_executed(&self, function: &std::sync::Arc<str>, instruction: InstrIndex) -> bool {
-        self.executed.contains(&(function.clone(), instruction))
+        self.executed.get(&(function.clone(), instruction)) == Some(&true)
     }
 }
 
@@ -119,6 +122,9 @@ impl fmt::Display for Assumption {
             Assumption::HostLaunches => "the launches are those in this file",
             Assumption::InferredBlock => "blocks have the size that the launch bounds or the roles imply",
             Assumption::InferredCluster => "clusters have the shape that the barriers imply",
+            Assumption::DeadDispatch => {
+                "words in shared memory that choose a role take only the values that were seen"
+            }
             Assumption::TensorBytes => "tensor copies bring the bytes that their barrier expects",
         })
     }
@@ -159,10 +165,19 @@ pub fn examine<'m>(module: &'m Module, cfg: &Cfg<'m>, stated: Stated<'m>) -> Out
             Ok(Judgement::Stalled(stall)) => return Outcome::Stalled(stall),
             Ok(Judgement::Sound { launches, executed, .. }) => {
                 checked.launches.extend(launches);
-                checked.executed.extend(executed);
+                executed
+                    .into_iter()
+                    .for_each(|(spot, ran)| *checked.executed.entry(spot).or_default() |= ran);
                 checked.assumptions.extend(candidates.assumptions);
             }
             Err(obstacle) => _ = unknown.get_or_insert(obstacle),
+        }
+    }
+    for (goal, tests) in &subject.survey.dispatched {
+        if tests.iter().all(|test| checked.executed.contains_key(test))
+            && checked.executed.insert(goal.clone(), true) != Some(true)
+        {
+            checked.assumptions.insert(Assumption::DeadDispatch);
         }
     }
     unknown.map_or(Outcome::Checked(checked), Outcome::Unknown)

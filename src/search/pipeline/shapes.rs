@@ -77,7 +77,7 @@ impl Subject<'_> {
                 let shape = Shape { grid: Dim3::default(), block, shared_bytes, cluster, is_cooperative };
                 // Blocks that wait for each other, or take over each other's tiles, need company.
                 let count = if self.survey.cancels_clusters {
-                    4
+                    3
                 } else {
                     1 + u32::from(self.survey.needs.shares_global)
                 };

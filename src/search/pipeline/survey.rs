@@ -13,6 +13,9 @@ use crate::sim::{Run, Slice};
 /// An instruction, by its function's name.
 pub type Spot = (Arc<str>, InstrIndex);
 
+/// The instructions that lanes came to, each with whether its guard ever held.
+pub type Visits = std::collections::BTreeMap<Spot, bool>;
+
 pub struct Survey {
     /// None if the kernel must be run whole, since it calls code that the graph lacks.
     pub slice: Option<Slice>,
@@ -20,6 +23,9 @@ pub struct Survey {
     /// The instructions that synchronise, apart from tests, which run or not as the timing has it.
     pub goals: Vec<Spot>,
     pub loops: Vec<Loop>,
+    /// The goals that only words of the kernel's own in shared memory lead to, as in Triton's dispatch
+    /// of roles, each with the instructions that test those words.
+    pub dispatched: Vec<(Spot, Vec<Spot>)>,
     /// The least blocks in a cluster that its instructions allow, if it has any for clusters.
     pub least_cluster: Option<u32>,
     pub cancels_clusters: bool,
@@ -68,11 +74,13 @@ impl Survey {
             needs,
             goals: Vec::new(),
             loops: Vec::new(),
+            dispatched: Vec::new(),
             least_cluster: asks_of_cluster.then_some(1),
             cancels_clusters: false,
             has_tensor_copies: false,
             fits_any_block: true,
         };
+        let mut dispatches = rustc_hash::FxHashSet::default();
         let mut follows_input = vec![false; cfg.block_count()];
         for block in cfg.blocks() {
             origins.walk(cfg, block, |site, instruction, here| {
@@ -81,7 +89,22 @@ impl Survey {
                     follows_input[block.index()] =
                         here.of_all(&instruction.guard).meets(Origin::PARAMETER.with(Origin::LOADED));
                 }
+                let guard = here.of_all(&instruction.guard);
+                if guard.meets(Origin::LOADED)
+                    && !guard.meets(Origin::PARAMETER)
+                    && !survey.needs.reads_global
+                {
+                    dispatches.insert(site);
+                }
                 if slice::synchronises(op) && !is_test(op) {
+                    let forks = cfg.controllers(block).iter().map(|&fork| cfg.last(fork));
+                    let tests: Vec<Point> =
+                        if instruction.guard.is_some() { vec![site] } else { forks.collect() };
+                    if !tests.is_empty() && tests.iter().all(|test| dispatches.contains(test)) {
+                        survey
+                            .dispatched
+                            .push((spot(cfg, site), tests.into_iter().map(|test| spot(cfg, test)).collect()));
+                    }
                     survey.goals.push(spot(cfg, site));
                     let count = match op {
                         Op::Mbarrier { op: MbarrierOp::Init { state }, .. } => Some(here.of_all(state)),

@@ -103,7 +103,7 @@ impl<'m> Subject<'m> {
             logs_sync: true,
             // With one cluster at a time, the others are there to be cancelled.
             block_order: if *cancels_clusters { BlockOrder::Rising } else { BlockOrder::Together },
-            most_blocks: (!needs.shares_global).then_some(MAX_BLOCKS),
+            most_blocks: (!needs.shares_global && !cancels_clusters).then_some(MAX_BLOCKS),
             ..Options::default()
         }
     }
