@@ -64,6 +64,11 @@ impl Cuda {
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_warplock");
 
+/// The program under test.
+pub fn warplock() -> Command {
+    Command::new(std::env::var_os("TEST_WARPLOCK").unwrap_or(BINARY.into()))
+}
+
 /// PATH with `folder` in front.
 pub fn path_with(folder: &Path) -> std::ffi::OsString {
     let path = std::env::var_os("PATH").unwrap_or_default();
@@ -157,7 +162,7 @@ impl Project {
     }
 
     fn command_with(&self, cuda: Cuda) -> Command {
-        let mut command = Command::new(std::env::var_os("TEST_WARPLOCK").unwrap_or(BINARY.into()));
+        let mut command = warplock();
         self.enter(&mut command).arg("--toolkit").arg(cuda.nvcc());
         command
     }

@@ -7,6 +7,7 @@ mod case;
 mod toolkit;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::{env, fs};
 
 use rayon::prelude::*;
@@ -62,7 +63,11 @@ fn check_and_the_simulator_agree_with_the_card() {
         let wanted =
             |engine| cases.iter().copied().filter(|case| is_wanted(&case.set, engine)).collect::<Vec<_>>();
         rows.extend(check(&toolkit, build, &wanted("check")));
-        rows.par_extend(wanted("sim").into_par_iter().filter_map(|case| simulate(&toolkit, build, case)));
+        let simulated = if build == PASCAL { Vec::new() } else { wanted("sim") };
+        rows.par_extend(simulated.par_chunk_by(|a, b| a.file == b.file).flat_map_iter(|cases| {
+            let (toolkit, cubin) = (&toolkit, toolkit.cubin(&cases[0].file, build));
+            cases.iter().filter_map(move |case| simulate(toolkit, &cubin, build, case))
+        }));
     }
     assert!(!rows.is_empty(), "LABELS leaves nothing to test");
 
@@ -135,11 +140,10 @@ fn judge<'a>(report: &Value, build: Build, case: &'a Case) -> Vec<Row<'a>> {
     rows
 }
 
-fn simulate<'a>(toolkit: &Remembering, build: Build, case: &'a Case) -> Option<Row<'a>> {
-    let label = Some(case.labels[&build]).filter(|&label| label != Label::Fault && build != PASCAL)?;
-    let (mut command, dump) =
-        (toolkit.warplock(), toolkit.path(&format!("{}.{}.bin", case.name, build.name)));
-    command.args(["run", &case.file, "--kernel", &case.kernel, "--on", "sim", "--format", "json"]);
+fn simulate<'a>(toolkit: &Remembering, cubin: &Path, build: Build, case: &'a Case) -> Option<Row<'a>> {
+    let label = Some(case.labels[&build]).filter(|&label| label != Label::Fault)?;
+    let (mut command, dump) = (toolkit.warplock(), cubin.with_extension("bin"));
+    command.arg("run").arg(cubin).args(["--kernel", &case.kernel, "--on", "sim", "--format", "json"]);
     command.args([
         "--grid",
         &case.grid,
@@ -151,7 +155,7 @@ fn simulate<'a>(toolkit: &Remembering, build: Build, case: &'a Case) -> Option<R
         "zeros:1MiB",
     ]);
     command.args(case.result.map(|_| format!("--dump=1={}", dump.display())));
-    let run = Run::of(command.args(["--arch", build.arch, "--"]).args(build.flags));
+    let run = Run::of(&mut command);
     let outcome = if run.stdout.is_empty() {
         run.stderr.trim().to_owned()
     } else {

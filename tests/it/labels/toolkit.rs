@@ -7,7 +7,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{BINARY, Cuda, Project, fixture, path_with};
+use tempfile::TempDir;
+
+use super::case::Build;
+use crate::support::{Cuda, Project, Run, fixture, path_with, warplock};
 
 const SCRIPT: &str = include_str!("remembered.sh");
 
@@ -36,19 +39,25 @@ impl Remembering {
 
     /// warplock with this toolkit, before its other arguments.
     pub fn warplock(&self) -> Command {
-        let (mut command, bin) = (Command::new(BINARY), Cuda::V12.nvcc().parent().unwrap());
-        self.project.enter(&mut command).args(["--toolkit", "bin"]).env("PATH", path_with(bin));
-        let scratch = self.project.path("scratch");
-        command
-            .env("TOOLKIT_BIN", bin)
-            .env("STORE", &self.store)
-            .env("SCRATCH", &scratch)
-            .env("TMPDIR", &scratch);
+        let mut command = self.enter(warplock());
+        command.args(["--toolkit", "bin"]);
         command
     }
 
-    /// A place for a file that warplock writes.
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.project.path(name)
+    /// Builds `file` as it was built for the card.
+    pub fn cubin(&self, file: &str, build: Build) -> PathBuf {
+        let cubin = TempDir::new_in(self.project.path("scratch")).unwrap().keep().join("kernels.cubin");
+        let (virtual_arch, real) = build.arch.split_once(':').unwrap_or((build.arch, build.arch));
+        let code = format!("-gencode=arch={},code={real}", virtual_arch.replace("sm_", "compute_"));
+        let mut nvcc = self.enter(Command::new(self.project.path("bin/nvcc")));
+        Run::of(nvcc.args(["-w", "-cubin", &code, file]).args(build.flags).arg("-o").arg(&cubin)).exits(0);
+        cubin
+    }
+
+    fn enter(&self, mut command: Command) -> Command {
+        let (bin, scratch) = (Cuda::V12.nvcc().parent().unwrap(), self.project.path("scratch"));
+        self.project.enter(&mut command).env("PATH", path_with(bin)).env("TMPDIR", &scratch);
+        command.env("TOOLKIT_BIN", bin).env("STORE", &self.store).env("SCRATCH", &scratch);
+        command
     }
 }
