@@ -1,144 +1,142 @@
-//! The simulator referees the analysis on generated lock kernels: one that hangs under some branch
-//! order or interleaving must be flagged, and one that hangs under none must get no error.
+//! Referees the verdicts on generated kernels. One that is `proved` must hang on no launch within its assumptions,
+//! one that is `checked` under no schedule of its launches, and one with an error must hang on some. The simulator
+//! decides, and for pipelines an exhaustive search of the protocol.
 //!
-//! `REFEREE_KERNELS` and `REFEREE_SEED` ask for more, or other, kernels. `REFEREE_KEEP` names a
-//! folder that gets the sources, cubins and verdicts, for a run on a GPU.
+//! `REFEREE_KERNELS` and `REFEREE_SEED` ask for more, or other, kernels, and `REFEREE_FAMILY`, such as `waits`, for
+//! one family alone.
 
-mod generator;
+mod judge;
+mod kernel;
+mod launches;
+mod locks;
+mod meetings;
+mod module;
+mod pipelines;
+mod protocol;
+mod waits;
 
-use std::{env, fs};
+use std::collections::BTreeMap;
+use std::env;
 
-use proptest::strategy::{Strategy, ValueTree};
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use fastrand::Rng;
 use rayon::prelude::*;
 
-use crate::support::{Cuda, Project, items, setting, text};
+use crate::support::{Cuda, setting};
+use judge::Trial;
+use kernel::{Dice, Family, Kernel};
+use module::Module;
+use protocol::Protocol;
 
-const KERNELS_PER_FILE: usize = 12;
-const BUILDS: [&str; 6] = [
+const KERNELS_PER_MODULE: u64 = 30;
+const BUILDS: [&str; 7] = [
+    "-arch=sm_90",
     "-gencode arch=compute_60,code=sm_90",
     "-arch=sm_60",
-    "-arch=sm_90",
-    "-gencode arch=compute_60,code=sm_90 -G",
-    "-arch=sm_75",
     "-arch=sm_120",
+    "-arch=sm_90 -G",
+    "-arch=sm_75",
+    "-gencode arch=compute_60,code=sm_90 -G",
 ];
-const SCHEDULES: [&str; 4] = [
-    "--branch-order fewer",
-    "--branch-order more --interleaving coarse",
-    "--branch-order taken --seed 1",
-    "--branch-order fall-through --seed 2",
-];
-
-/// The worst that any schedule shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Outcome {
-    Finished,
-    /// The budget ran out, or one path overwrote a uniform register of another and the kernel faulted.
-    Undecided,
-    Hang,
-}
+/// The families of a module's kernels, in turn. Pipelines need a build of their own.
+const MIXTURE: [Family; 6] =
+    [Family::Meetings, Family::Locks, Family::Meetings, Family::Waits, Family::Meetings, Family::Waits];
+const PIPELINE_BUILDS: [&str; 2] = ["-arch=sm_90a", "-arch=sm_100a"];
+/// One module in so many holds pipelines.
+const PIPELINE_SHARE: u64 = 5;
 
 struct Judged {
-    /// The worst severity of the findings that predict a hang.
-    flagged: Option<String>,
-    outcome: Outcome,
-    source: String,
+    family: Family,
+    verdict: String,
+    /// With all that it takes to see it again.
+    objection: Option<String>,
+    runs: usize,
+    inconclusive_runs: usize,
 }
 
 #[test]
-fn the_analysis_agrees_with_the_simulator() {
-    let config = Config { rng_seed: RngSeed::Fixed(setting("REFEREE_SEED", 1)), ..Config::default() };
-    let mut runner = TestRunner::new(config);
-    let mut generate = |number| {
-        generator::kernel().new_tree(&mut runner).unwrap().current().replace("NAME", &format!("k{number}"))
-    };
-    let kernels: Vec<_> =
-        (0..setting("REFEREE_KERNELS", 72)).map(|number| (format!("k{number}"), generate(number))).collect();
+fn no_verdict_is_wrong() {
+    let families = [Family::Locks, Family::Meetings, Family::Waits, Family::Pipelines];
+    let named = |name: String| families.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(&name));
+    let only =
+        env::var("REFEREE_FAMILY").ok().map(|name| named(name).expect("REFEREE_FAMILY names no family"));
+    let builds: Vec<_> = BUILDS.into_iter().filter(|flags| Cuda::V12.builds_for(flags)).collect();
+    let mut random = Rng::with_seed(setting("REFEREE_SEED", 1));
+    let modules = 0..setting("REFEREE_KERNELS", 300).div_ceil(KERNELS_PER_MODULE);
+    let modules: Vec<_> = modules.map(|number| (number, random.u64(..))).collect();
     Cuda::V12.nvcc();
-    let judged: Vec<_> = kernels
-        .par_chunks(KERNELS_PER_FILE)
-        .enumerate()
-        .flat_map(|(file, kernels)| judge(file, kernels))
-        .collect();
+    let judge = |&(number, seed): &(u64, u64)| {
+        let (round, place) = (number / PIPELINE_SHARE, number % PIPELINE_SHARE);
+        let family = only.or((place == PIPELINE_SHARE - 1).then_some(Family::Pipelines));
+        let flags = match family {
+            Some(Family::Pipelines) => PIPELINE_BUILDS[round as usize % PIPELINE_BUILDS.len()],
+            _ => builds[(number - round) as usize % builds.len()],
+        };
+        judge_module(seed, family, flags)
+    };
+    let judged: Vec<_> = modules.par_iter().with_max_len(1).flat_map_iter(judge).collect();
 
-    let is_wrong = |kernel: &&Judged| match kernel.outcome {
-        Outcome::Hang => kernel.flagged.is_none(),
-        Outcome::Finished => kernel.flagged.as_deref() == Some("error"),
-        Outcome::Undecided => false,
-    };
-    let describe = |kernel: &Judged| {
-        format!("// {:?}, flagged: {:?}\n{}", kernel.outcome, kernel.flagged, kernel.source)
-    };
-    let wrong: Vec<_> = judged.iter().filter(is_wrong).map(describe).collect();
-    let with =
-        |outcome| judged.iter().filter(|kernel| kernel.outcome == outcome).map(describe).collect::<Vec<_>>();
-    let (hanging, undecided) = (with(Outcome::Hang).len(), with(Outcome::Undecided));
+    let mut counts = BTreeMap::<Family, BTreeMap<&str, usize>>::new();
+    judged.iter().for_each(|it| *counts.entry(it.family).or_default().entry(&it.verdict).or_default() += 1);
+    let total = |count: fn(&Judged) -> usize| judged.iter().map(count).sum::<usize>();
+    let (runs, inconclusive) = (total(|it| it.runs), total(|it| it.inconclusive_runs));
+    let wrong: Vec<_> = judged.iter().filter_map(|it| it.objection.as_deref()).collect();
+    println!("{counts:?}");
     println!(
-        "{} kernels, {hanging} hang, {} undecided, {} disagreements",
+        "{} kernels, {runs} runs, {inconclusive} inconclusive, {} wrong verdicts",
         judged.len(),
-        undecided.len(),
         wrong.len()
     );
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
-    assert!(undecided.len() <= judged.len() / 200, "{}", undecided.join("\n"));
-    assert!(hanging > 0 && hanging < judged.len(), "the generator must make both kinds");
+    assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
+    assert!(inconclusive <= runs / 50, "the simulator leaves too much undecided to be a referee");
+    for (family, counts) in counts {
+        let share = |verdicts: &[&str]| {
+            100 * verdicts.iter().filter_map(|it| counts.get(it)).sum::<usize>()
+                / counts.values().sum::<usize>()
+        };
+        assert!(
+            share(&["proved", "checked"]) >= 20 && share(&["faulty"]) >= 5,
+            "too few {family:?} get a verdict to test"
+        );
+    }
 }
 
-fn judge(file: usize, kernels: &[(String, String)]) -> Vec<Judged> {
-    let project = Project::new(Cuda::V12);
-    let build = BUILDS[file % BUILDS.len()];
-    let sources: String = kernels.iter().map(|(_, source)| source.as_str()).collect();
-    project.write("kernels.cu", format!("{}{sources}", generator::PRELUDE));
-    project.tool("nvcc", &format!("-w -cubin {build} kernels.cu -o kernels.cubin"));
-    // A listing spares each run the start of the disassembler.
-    project.write("kernels.sass", project.tool("nvdisasm", "-c kernels.cubin"));
-    let report = project.warplock("check kernels.sass --format json").json();
-    assert_eq!(report["inputs"][0]["status"], "analyzed", "{report}");
-    let judge = |(name, source): &(String, String)| {
-        let findings = items(&report["findings"])
-            .iter()
-            .filter(|finding| finding["kernel"] == **name && finding["effect"] == "hang");
-        let severities =
-            findings.map(|finding| text(&finding["severity"])).filter(|&severity| severity != "note");
-        let outcomes = SCHEDULES.iter().map(|schedule| {
-            let launch = "--grid 2 --block 64 --arg zeros:4KiB --arg zeros:4KiB";
-            let run = project.warplock(&format!(
-                "run kernels.sass --kernel {name} --on sim {launch} {schedule} --format json"
-            ));
-            match text(&run.json()["outcome"]) {
-                "finished" => Outcome::Finished,
-                "hang" => Outcome::Hang,
-                _ => Outcome::Undecided,
-            }
-        });
-        Judged {
-            flagged: severities.min().map(str::to_owned),
-            outcome: outcomes.max().unwrap(),
-            source: format!("// {build}\n{source}"),
-        }
-    };
-    let judged: Vec<_> = kernels.iter().map(judge).collect();
-    if let Some(folder) = env::var_os("REFEREE_KEEP").map(std::path::PathBuf::from) {
-        let row = |((name, _), kernel): (&(String, String), &Judged)| {
-            format!(
-                "{name}\t{build}\t{:?}\t{}\n",
-                kernel.outcome,
-                kernel.flagged.as_deref().unwrap_or("clean")
-            )
-        };
-        fs::write(
-            folder.join(format!("{file}.tsv")),
-            kernels.iter().zip(&judged).map(row).collect::<String>(),
-        )
-        .unwrap();
-        for extension in ["cu", "cubin"] {
-            fs::copy(
-                project.path(&format!("kernels.{extension}")),
-                folder.join(format!("{file}.{extension}")),
-            )
-            .unwrap();
+fn generate(family: Family, seed: u64) -> (Kernel, Option<Protocol>) {
+    let dice = Dice::new(seed);
+    match family {
+        Family::Locks => (locks::kernel(dice), None),
+        Family::Meetings => (meetings::kernel(dice), None),
+        Family::Waits => (waits::kernel(dice), None),
+        Family::Pipelines => {
+            let (kernel, protocol) = pipelines::kernel(dice);
+            (kernel, Some(protocol))
         }
     }
-    judged
+}
+
+fn judge_module(seed: u64, family: Option<Family>, flags: &str) -> Vec<Judged> {
+    let mut random = Rng::with_seed(seed);
+    let generate = |(number, mixed): (u64, Family)| {
+        let (kernel, protocol) = generate(family.unwrap_or(mixed), random.u64(..));
+        let name = module::name(number);
+        (Kernel { source: kernel.source.replace("NAME", &name), ..kernel }, protocol, name)
+    };
+    let kernels: Vec<_> = (0..KERNELS_PER_MODULE).zip(MIXTURE.into_iter().cycle()).map(generate).collect();
+    let prelude = if family == Some(Family::Pipelines) { pipelines::PRELUDE } else { "" };
+    let sources: String = kernels.iter().map(|(kernel, ..)| kernel.source.as_str()).collect();
+    let module = Module::build(&format!("{}{prelude}{sources}", kernel::PRELUDE), flags);
+    let judge = |(kernel, protocol, name): &(Kernel, Option<Protocol>, String)| {
+        let (protocol, seed, runs, inconclusive_runs) =
+            (protocol.as_ref(), random.u64(..), 0.into(), 0.into());
+        let trial = Trial { module: &module, name, kernel, protocol, seed, runs, inconclusive_runs };
+        Judged {
+            family: kernel.family,
+            verdict: trial.verdict().to_owned(),
+            objection: trial
+                .objection()
+                .map(|objection| format!("// {flags}: {objection}\n{}", kernel.source)),
+            runs: trial.runs.get(),
+            inconclusive_runs: trial.inconclusive_runs.get(),
+        }
+    };
+    kernels.iter().map(judge).collect()
 }
