@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::support::{Cuda, Project, Run, fixture, items, text};
+use crate::support::{Cuda, Project, Run, assert_list, fixture, items, text};
 
 const VERDICTS: [&str; 4] = ["proved", "checked", "unknown", "faulty"];
 const SEVERITIES: [&str; 3] = ["error", "warning", "note"];
@@ -38,13 +38,12 @@ type Mark = (String, u64, String);
 fn every_fixture_meets_its_expectations() {
     let (mut builds, mut marks) = (BTreeMap::<Build, Vec<Expectation>>::new(), BTreeSet::new());
     let filter = std::env::var("FIXTURES").unwrap_or_default();
-    for file in
-        files(&fixture("")).into_iter().filter(|file| filter.split(',').any(|part| file.contains(part)))
-    {
+    let is_asked = |file: &str| filter.split(',').any(|part| file.contains(part));
+    for file in files(&fixture("")).into_iter().filter(|file| is_asked(short(file))) {
         read_fixture(&file, &mut builds, &mut marks);
     }
     assert!(!builds.is_empty(), "no fixture's path contains `{filter}`");
-    let mut failures = Vec::new();
+    let (mut failures, mut kernels) = (Vec::new(), BTreeSet::new());
     for (build, expectations) in &builds {
         let report = check(build, expectations.iter().map(|expectation| &expectation.file).collect());
         for expectation in expectations {
@@ -58,6 +57,8 @@ fn every_fixture_meets_its_expectations() {
                 ));
             }
         }
+        let describe = |entry: &Value| format!("{} {}", short(text(&entry["input"])), plain_name(entry));
+        kernels.extend(items(&report["kernels"]).iter().map(describe));
         marks = &marks - &labelled(&report);
     }
     failures.extend(
@@ -65,6 +66,8 @@ fn every_fixture_meets_its_expectations() {
     );
     failures.sort();
     assert!(failures.is_empty(), "{} unmet:\n{}", failures.len(), failures.join("\n"));
+    // An expectation of no findings holds of no code too.
+    assert_list("kernels.txt", kernels, |line| is_asked(line.split(' ').next().unwrap()));
 }
 
 /// Without those that have only a card's labels, which `labels` holds.
@@ -162,25 +165,20 @@ impl Expectation {
                 input["status"], input["kernels"], input["messages"]
             ));
         }
-        if self
-            .kernel
-            .as_ref()
-            .is_some_and(|kernel| fs::read_to_string(&self.file).unwrap().matches(kernel).count() < 2)
-        {
+        let is_its_kernel = |entry: &Value| {
+            entry["input"] == self.file && self.kernel.as_deref().is_none_or(|own| plain_name(entry) == own)
+        };
+        if self.kernel.is_some() && !items(&report["kernels"]).iter().any(is_its_kernel) {
             return Err("the file has no such kernel".to_owned());
         }
-        let is_its_kernel =
-            |name: &str| self.kernel.as_deref().is_none_or(|own| name.split(['(', '<']).next() == Some(own));
-        let mut kernels = items(&report["kernels"])
-            .iter()
-            .filter(|it| it["input"] == self.file && is_its_kernel(text(&it["kernel"])));
+        let mut kernels = items(&report["kernels"]).iter().filter(|it| is_its_kernel(it));
         if let Some(other) =
             kernels.find(|kernel| self.verdict.as_deref().is_some_and(|verdict| kernel["verdict"] != verdict))
         {
             return Err(format!("it is {}: {}", other["verdict"], other["sites"]));
         }
         let found: BTreeSet<_> = (items(&report["findings"]).iter())
-            .filter(|finding| finding["input"] == self.file && is_its_kernel(text(&finding["kernel"])))
+            .filter(|finding| is_its_kernel(finding))
             .filter(|finding| self.counts_notes || finding["severity"] != "note")
             .map(|finding| format!("{} {}", text(&finding["rule"]), text(&finding["severity"])))
             .collect();
@@ -190,6 +188,16 @@ impl Expectation {
             Err(format!("expected {:?}, found {found:?}", self.findings))
         }
     }
+}
+
+/// The kernel of a finding or a verdict, without its parameters and template arguments.
+fn plain_name(entry: &Value) -> &str {
+    text(&entry["kernel"]).split(['(', '<']).next().unwrap()
+}
+
+/// The path of a fixture within `fixtures/`.
+fn short(file: &str) -> &str {
+    Path::new(file).strip_prefix(fixture("")).unwrap().to_str().unwrap()
 }
 
 fn check(build: &Build, files: BTreeSet<&String>) -> Value {

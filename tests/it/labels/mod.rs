@@ -110,7 +110,7 @@ fn judge<'a>(report: &Value, build: Build, case: &'a Case) -> Vec<Row<'a>> {
     let rules: BTreeSet<_> = findings.iter().map(|finding| text(&finding["rule"])).collect();
     let is_named = rules.iter().any(|rule| case.is_named_by(rule));
     let says_hang = findings.iter().any(|finding| finding["effect"] == "hang");
-    let verdicts = report["kernels"].as_array().into_iter().flatten();
+    let verdicts = items(&report["kernels"]).iter();
     let is_proved = verdicts.filter(is_its_own).any(|kernel| kernel["verdict"] == "proved");
 
     let row = |claim, holds: bool, miss: String| {

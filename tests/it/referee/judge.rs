@@ -88,7 +88,8 @@ impl Trial<'_> {
     }
 
     fn each_trip_count(&self) -> impl Iterator<Item = (u32, i32)> {
-        (0..12).map(|n| (self.kernel.max_threads, n))
+        // An arrival too many in each phase takes long to add up to a warp's worth.
+        (0..12).chain([100]).map(|n| (self.kernel.max_threads, n))
     }
 
     fn hang_despite_proof(&self) -> Option<String> {

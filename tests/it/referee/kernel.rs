@@ -7,6 +7,7 @@ use fastrand::Rng;
 /// What the kernels of one module may use.
 pub const PRELUDE: &str = r#"typedef unsigned long long wide;
 #define FULL 0xffffffffu
+#define STAY asm volatile("bar.sync 1;" ::: "memory");
 #if __CUDA_ARCH__ >= 700
 #define PAUSE __nanosleep(20);
 #define MATCH(mask, value) __match_any_sync(mask, value)

@@ -4,7 +4,7 @@ use std::fmt;
 
 use fastrand::Rng;
 
-use super::kernel::Kernel;
+use super::kernel::{Family, Kernel};
 
 pub const SCHEDULES: [&str; 8] = [
     "--branch-order fewer",
@@ -53,7 +53,7 @@ impl Launch {
         let fitting: Vec<_> = BLOCKS.iter().filter(|[x, y]| x * y <= kernel.max_threads).collect();
         let block = *random.choice(fitting).unwrap();
         let threads = block[0] * block[1];
-        let is_crowded = threads <= 2 && kernel.max_threads == 1024 && random.u8(..4) == 0;
+        let is_crowded = threads <= 2 && kernel.family == Family::Waits && random.u8(..4) == 0;
         let grid = match random.choice([[1, 1], [2, 1], [2, 1], [3, 1], [3, 1], [5, 1], [2, 2]]).unwrap() {
             _ if is_crowded => [TOO_MANY_BLOCKS, 1],
             grid => grid,

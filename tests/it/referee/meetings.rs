@@ -124,6 +124,11 @@ const TRAPS: &[&str] = &[
     "t == 100",
 ];
 
+/// Those who missed a meeting must stay, or the others would not wait for them. Whole warps at two `__syncthreads`
+/// would let each other through, so another barrier holds them better.
+const ENDINGS: &[&str] =
+    &["__syncthreads();\n", "__syncthreads();\n__syncwarp();\n", "STAY\n", "STAY\n", "STAY\n", ""];
+
 const FUNCTIONS: &[(&str, &str)] = &[
     ("NAME_third", "(int value) { return value / 3; }"),
     ("NAME_barrier", "(int v) { __syncthreads(); return v + 1; }"),
@@ -161,8 +166,7 @@ pub fn kernel(dice: Dice) -> Kernel {
     for _ in 0..=dice.below(2) {
         body += &writer.statement(dice.pick(&[Block, Block, Warp, Warp, Half]), 1 + dice.below(2));
     }
-    // Those who missed a meeting must stay, or the others would not wait for them.
-    body += dice.pick(&["__syncthreads();\n", "__syncthreads();\n", "__syncthreads();\n__syncwarp();\n", ""]);
+    body += dice.pick(ENDINGS);
     body += "out[t] = v;\n";
     let define = |(name, rest): &(&str, &str)| {
         format!("__device__ {} int {name}{rest}\n", dice.pick(&["__noinline__", "__forceinline__"]))
@@ -200,7 +204,11 @@ impl Writer<'_> {
             5 | 6 => {
                 let bound = if dice.one_in(2) { "n".to_owned() } else { self.constant().to_string() };
                 let head = dice.pick(if dice.slips(2) { UNEVEN_LOOPS } else { EVEN_LOOPS });
-                format!("{} {{\n{}}}\n", head.replace("INDEX", &self.variable()).replace("BOUND", &bound), inner())
+                format!(
+                    "{} {{\n{}}}\n",
+                    head.replace("INDEX", &self.variable()).replace("BOUND", &bound),
+                    inner()
+                )
             }
             7 => {
                 let (i, leave) = (self.variable(), guarded(group, dice.pick(&["break;\n", "continue;\n"])));
