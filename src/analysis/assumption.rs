@@ -14,6 +14,10 @@ pub enum Assumption {
     RaceFree,
     LoopsEnd,
     CalledTogether,
+    InferredBlock,
+    InferredCluster,
+    TensorBytes,
+    DeadDispatch,
 }
 
 impl std::fmt::Display for Assumption {
@@ -29,6 +33,12 @@ impl std::fmt::Display for Assumption {
             Assumption::RaceFree => "plain reads that decide control are free of data races",
             Assumption::LoopsEnd => "a loop that waits for no other thread ends",
             Assumption::CalledTogether => "all threads call this function with the same arguments",
+            Assumption::InferredBlock => "blocks have the size that the launch bounds or the roles imply",
+            Assumption::InferredCluster => "clusters have the shape that the barriers imply",
+            Assumption::TensorBytes => "tensor copies bring the bytes that their barrier expects",
+            Assumption::DeadDispatch => {
+                "words in shared memory that choose a role take only the values that were seen"
+            }
         })
     }
 }

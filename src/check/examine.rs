@@ -85,7 +85,7 @@ fn verdict_from_outline(kernel: &PassedOver) -> KernelVerdict {
             .iter()
             .map(|&(address, kind)| SiteVerdict::at(address, kind, Verdict::Proved, argument))
             .collect(),
-        assumptions: Vec::from_iter(kernel.has_loops.then(|| Assumption::LoopsEnd.to_string())),
+        assumptions: kernel.has_loops.then_some(Assumption::LoopsEnd).into_iter().collect(),
         launches: Vec::new(),
     }
 }

@@ -77,19 +77,19 @@ fn cut<'a>(name: &str, family: &str, rivals: impl Iterator<Item = &'a String>) -
 }
 
 /// A name, an argument or a parameter, without the arguments that it has itself.
-struct Word {
+struct NamePart {
     text: String,
     depth: usize,
     opens: Option<char>,
 }
 
-fn words(name: &str) -> Vec<Word> {
+fn words(name: &str) -> Vec<NamePart> {
     let name = name.replace("(anonymous namespace)::", "");
     let (mut words, mut depth) = (Vec::new(), 0usize);
     for piece in name.split_inclusive(['<', '>', '(', ')', ',']) {
         let text = piece.trim_end_matches(['<', '>', '(', ')', ',']).trim().to_owned();
         let opens = piece.chars().last().filter(|end| matches!(end, '<' | '('));
-        words.extend((!text.is_empty()).then_some(Word { text, depth, opens }));
+        words.extend((!text.is_empty()).then_some(NamePart { text, depth, opens }));
         depth =
             (depth + usize::from(opens.is_some())).saturating_sub(usize::from(piece.ends_with(['>', ')'])));
     }

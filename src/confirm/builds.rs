@@ -9,9 +9,10 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::Subject;
+use super::Untried;
 use super::subject::{DEFAULT_ARCH, SubjectError};
 use crate::check::Unit;
-use crate::input::{Builder, Content, Input, KernelFilter, demangle};
+use crate::input::{Builder, Content, Input, KernelFilter};
 use crate::ir::Target;
 use crate::rules::{Rule, Symptom};
 use crate::toolkit::Toolkit;
@@ -23,7 +24,7 @@ pub struct Builds<'a> {
     pub input: Input,
     pub unit: &'a Unit,
     pub toolkit: Option<&'a Toolkit>,
-    made: RefCell<BTreeMap<Key, Result<Rc<Subject>, String>>>,
+    made: RefCell<BTreeMap<Key, Result<Rc<Subject>, Arc<SubjectError>>>>,
 }
 
 /// A way to build the same source that takes the fault away.
@@ -62,8 +63,11 @@ impl<'a> Builds<'a> {
         Builds { input, unit, toolkit, made: RefCell::default() }
     }
 
-    pub fn get(&self, kernel: &Arc<str>, target: Option<Target>) -> Result<Rc<Subject>, String> {
-        self.build((kernel.clone(), target, false))
+    pub fn get(&self, kernel: &Arc<str>, target: Option<Target>) -> Result<Rc<Subject>, Untried> {
+        self.build((kernel.clone(), target, false)).map_err(|error| match *error {
+            SubjectError::Missing { .. } => Untried::NoKernel(kernel.clone()),
+            _ => error.into(),
+        })
     }
 
     /// None where there is no source, or it does not build that way.
@@ -93,7 +97,7 @@ impl<'a> Builds<'a> {
         }
     }
 
-    fn build(&self, key: Key) -> Result<Rc<Subject>, String> {
+    fn build(&self, key: Key) -> Result<Rc<Subject>, Arc<SubjectError>> {
         let build = |key: &Key| load(&self.input, self.unit, self.toolkit, key).map(Rc::new);
         self.made.borrow_mut().entry(key).or_insert_with_key(build).clone()
     }
@@ -104,13 +108,8 @@ fn load(
     unit: &Unit,
     toolkit: Option<&Toolkit>,
     (kernel, target, is_debug): &Key,
-) -> Result<Subject, String> {
+) -> Result<Subject, Arc<SubjectError>> {
     let flags = if *is_debug { &unit.flags.for_debugging() } else { &unit.flags };
     let builder = Builder { toolkit, flags, kernels: &KernelFilter(vec![kernel.to_string()]) };
-    Subject::load(builder, input, *target).map_err(|error| match error {
-        SubjectError::Missing { .. } => {
-            format!("{} is no kernel of this build, and only a kernel can be launched", demangle(kernel))
-        }
-        other => other.to_string(),
-    })
+    Subject::load(builder, input, *target).map_err(Arc::new)
 }

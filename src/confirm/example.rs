@@ -1,5 +1,6 @@
 //! Launches that show a finding, or a sound lock, to a reader.
 
+use super::Untried;
 use super::search::FULL_EFFORT;
 use super::trial::{Case, Trial, TrialEnd};
 use super::{Builds, Confirmer};
@@ -26,7 +27,7 @@ pub struct Example {
 impl Confirmer<'_> {
     /// One launch that hangs at the finding, or else those that pass it and finish, smallest first, or else
     /// the nearest miss. Never empty.
-    pub fn examples(&self, builds: &Builds, found: &Reported) -> Result<Vec<Example>, String> {
+    pub fn examples(&self, builds: &Builds, found: &Reported) -> Result<Vec<Example>, Untried> {
         let mut case = self.case(builds, found, builds.get(&found.finding.kernel, found.target)?);
         // A wrong result is confirmed with many blocks, and shown best with few.
         case.stated = super::start(builds, found).0;
@@ -46,7 +47,7 @@ impl Confirmer<'_> {
 
 impl Case<'_> {
     /// Two lanes may be enough for a proof, but a reader expects a whole warp.
-    fn hanging(&self) -> Result<Trial, String> {
+    fn hanging(&self) -> Result<Trial, Untried> {
         let explored = self.explore()?;
         let trial = self.tidied(&explored.unlucky.unwrap_or(explored.native).best)?;
         let is_narrow = trial.probe.guess.shape.block.count() < WARP_SIZE as u64 && !trial.probe.is_spatial;
@@ -56,7 +57,7 @@ impl Case<'_> {
         Ok(wider.filter(|wider| wider.strength() >= trial.strength().max(1)).unwrap_or(trial))
     }
 
-    fn finishing(&self) -> Result<Vec<Trial>, String> {
+    fn finishing(&self) -> Result<Vec<Trial>, Untried> {
         let passes =
             |trial: &Trial| matches!(trial.end, TrialEnd::Finished) && !trial.reached.contains(&false);
         let first = Guess::first(&self.subject.kernel().attributes);

@@ -5,7 +5,6 @@
 
 mod builds;
 mod example;
-
 mod on_gpu;
 mod on_sim;
 mod search;
@@ -15,6 +14,7 @@ mod stall;
 mod subject;
 mod tell;
 mod trial;
+mod untried;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -36,6 +36,7 @@ use on_gpu::Bench;
 use spot::Spot;
 pub use subject::{Subject, SubjectError};
 use trial::Case;
+pub use untried::Untried;
 
 pub struct Confirmer<'a> {
     pub toolkit: Option<&'a Toolkit>,
@@ -71,8 +72,8 @@ impl Confirmer<'_> {
                 }
                 Err(_) if may_simulate => Ok(self
                     .simulate(builds, found)
-                    .unwrap_or_else(|why| Confirmation::inconclusive(Engine::Sim, why))),
-                Err(cause) => Err(format!("it was not run: {cause}. --confirm=sim needs no card.")),
+                    .unwrap_or_else(|why| Confirmation::untried(Engine::Sim, &why))),
+                Err(cause) => Err(Untried::NotOnCard(Box::new(cause))),
             });
         }
     }
@@ -80,7 +81,7 @@ impl Confirmer<'_> {
     /// Records why no finding could be tried on a card.
     pub fn give_up(&self, reports: &mut [InputReport], error: &GpuError) {
         reports.iter_mut().for_each(|report| {
-            self.each(report, Engine::Gpu, |_, _| Err(format!("it was not run: {error}.")))
+            self.each(report, Engine::Gpu, |_, _| Ok(Confirmation::untried(Engine::Gpu, error)))
         });
     }
 
@@ -89,7 +90,7 @@ impl Confirmer<'_> {
         &self,
         report: &mut InputReport,
         engine: Engine,
-        mut confirm: impl FnMut(&Builds, &Reported) -> Result<Confirmation, String>,
+        mut confirm: impl FnMut(&Builds, &Reported) -> Result<Confirmation, Untried>,
     ) {
         let mut grave =
             report.findings.iter_mut().filter(|found| found.finding.severity > Severity::Note).peekable();
@@ -99,24 +100,22 @@ impl Confirmer<'_> {
         let builds =
             Input::open(&report.unit.path).map(|input| Builds::new(input, &report.unit, self.toolkit));
         for found in grave {
-            // A bug that one kernel runs into must not cost the findings.
-            let result = builds.as_ref().map_err(ToString::to_string).and_then(|builds| {
-                catch_unwind(AssertUnwindSafe(|| confirm(builds, found))).unwrap_or_else(|_| {
-                    Err("warplock ran into a bug of its own; please report it.".to_owned())
-                })
+            found.confirmation = Some(match &builds {
+                // A bug that one kernel runs into must not cost the findings.
+                Ok(builds) => catch_unwind(AssertUnwindSafe(|| confirm(builds, found)))
+                    .unwrap_or(Err(Untried::Bug))
+                    .unwrap_or_else(|why| Confirmation::untried(engine, &why)),
+                Err(error) => Confirmation::untried(engine, error),
             });
-            found.confirmation = Some(result.unwrap_or_else(|why| Confirmation::inconclusive(engine, why)));
         }
     }
 
-    fn simulate(&self, builds: &Builds, found: &Reported) -> Result<Confirmation, String> {
-        let subject = builds
-            .get(&found.finding.kernel, found.target)
-            .map_err(|cause| format!("it was not run: {cause}."))?;
+    fn simulate(&self, builds: &Builds, found: &Reported) -> Result<Confirmation, Untried> {
+        let subject = builds.get(&found.finding.kernel, found.target)?;
         let case = self.case(builds, found, subject);
         match found.finding.effect {
             Effect::Hang if found.finding.rule.symptom() == Symptom::Stall => Ok(case.confirm_stall(None)),
-            Effect::Hang => case.confirm_in_simulator(),
+            Effect::Hang => Ok(case.confirm_in_simulator()?),
             Effect::WrongResult => case.compare_with_serial(None),
         }
     }
@@ -149,9 +148,9 @@ fn start(builds: &Builds, found: &Reported) -> (LaunchOptions, sim::Options) {
 }
 
 /// The build that the card runs for a finding. It must schedule lanes as the finding's own target does.
-fn stand_in(builds: &Builds, found: &Reported, gpu: &mut Gpu) -> Result<Rc<Subject>, String> {
+fn stand_in(builds: &Builds, found: &Reported, gpu: &mut Gpu) -> Result<Rc<Subject>, Untried> {
     if let Content::Listing(_) = builds.input.content {
-        return Err("a card cannot run a listing".to_owned());
+        return Err(Untried::Listing);
     }
     gpu.prepare();
     let card = gpu.card();
@@ -167,12 +166,12 @@ fn stand_in(builds: &Builds, found: &Reported, gpu: &mut Gpu) -> Result<Rc<Subje
     let subject = builds.get(kernel, target)?;
     match subject.target().zip(found.target) {
         Some((built, wanted)) if built.has_old_scheduling() != wanted.has_old_scheduling() => {
-            Err(format!("{card} cannot run this input with the scheduling of {wanted}"))
+            Err(Untried::Scheduling { card: card.to_string(), wanted })
         }
         Some((built, wanted))
             if built != wanted && built.has_old_scheduling() && subject.is_relocatable() =>
         {
-            Err(format!("relocatable code built for {card} yields, unlike that for {wanted}"))
+            Err(Untried::Relocatable { card: card.to_string(), wanted })
         }
         _ => Ok(subject),
     }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Subject;
+use super::Untried;
 use super::on_sim::Explored;
 use super::trial::{Case, Control, Trial, TrialEnd};
 use crate::check::{Confirmation, ConfirmationOutcome};
@@ -33,7 +34,7 @@ enum Attempt {
 }
 
 impl Case<'_> {
-    pub fn confirm_on_gpu(&self, bench: &mut Bench) -> Result<Confirmation, String> {
+    pub fn confirm_on_gpu(&self, bench: &mut Bench) -> Result<Confirmation, Untried> {
         let Explored { native, unlucky } = self.explore()?;
         let first = Rc::new(self.tidied(&unlucky.as_ref().unwrap_or(&native).best)?);
         if let (TrialEnd::Spoilt(_) | TrialEnd::Finished, Some(obstacle)) =
@@ -77,7 +78,7 @@ impl Case<'_> {
         Ok(Confirmation::not_reproduced(Engine::Gpu, &tried))
     }
 
-    fn attempt(&self, bench: &mut Bench, trial: &Trial) -> Result<Attempt, String> {
+    fn attempt(&self, bench: &mut Bench, trial: &Trial) -> Result<Attempt, Untried> {
         let (launch, evidence) = (&trial.probe.launch, trial.evidence());
         let control = match evidence {
             Some(evidence) => evidence.control.clone(),
@@ -103,8 +104,8 @@ impl Case<'_> {
         }
         let word = evidence.and_then(|evidence| self.word(evidence));
         let watch = word.and_then(|word| match word.source.clone()? {
-            (Source::Buffer(buffer), offset) => Some(gpu::Word::InBuffer(buffer, offset)),
-            (Source::Variable(name), offset) => Some(gpu::Word::InVariable(name.to_string(), offset)),
+            (Source::Buffer(buffer), offset) => Some(gpu::Watch::InBuffer(buffer, offset)),
+            (Source::Variable(name), offset) => Some(gpu::Watch::InVariable(name.to_string(), offset)),
             (Source::Parameters, _) => None,
         });
         for _ in 0..REPEATS {
@@ -139,19 +140,19 @@ impl Case<'_> {
         subject: &Subject,
         launch: &Launch,
         adjust: impl FnOnce(&mut Job),
-    ) -> Result<Run, String> {
+    ) -> Result<Run, Untried> {
         let mut job = Job {
             kernel: subject.kernel().name.to_string(),
             shape: launch.shape,
-            setup: subject.set_up(launch).map_err(|error| error.0)?,
+            setup: subject.set_up(launch)?,
             timeout: bench.timeout,
             dumps: Vec::new(),
             watch: None,
         };
         adjust(&mut job);
         let image =
-            subject.executable(&self.builds.input, self.builds.toolkit).map_err(|error| error.to_string())?;
-        bench.gpu.run(image, &job).map_err(|error| error.to_string())
+            subject.executable(&self.builds.input, self.builds.toolkit).map_err(std::sync::Arc::new)?;
+        Ok(bench.gpu.run(image, &job)?)
     }
 
     /// Says so where the card ran another build than the finding is about.

@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use super::search::{FULL_EFFORT, Searched};
 use super::trial::{Case, Evidence, Trial, TrialEnd};
 use crate::check::{Confirmation, ConfirmationOutcome};
-use crate::launch::Engine;
+use crate::launch::{Engine, InvalidLaunch};
 use crate::search::guess::Guess;
 
 /// What the simulator found for a hang, under both branch orders.
@@ -17,7 +17,7 @@ pub struct Explored {
 }
 
 impl Case<'_> {
-    pub fn explore(&self) -> Result<Explored, String> {
+    pub fn explore(&self) -> Result<Explored, InvalidLaunch> {
         let (first, order) = (Guess::first(&self.subject.kernel().attributes), self.native_order());
         let mut explored = Explored { native: self.find_hang(first, order, FULL_EFFORT)?, unlucky: None };
         if explored.native.best.evidence().is_none() {
@@ -28,7 +28,7 @@ impl Case<'_> {
         Ok(explored)
     }
 
-    pub fn confirm_in_simulator(&self) -> Result<Confirmation, String> {
+    pub fn confirm_in_simulator(&self) -> Result<Confirmation, InvalidLaunch> {
         let Explored { native, unlucky } = self.explore()?;
         let trial = self.tidied(&unlucky.as_ref().unwrap_or(&native).best)?;
         Ok(match (trial.evidence(), self.obstacle(&trial)) {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::trial::{Case, Trial, TrialEnd};
-use crate::launch::Value;
+use crate::launch::{InvalidLaunch, Value};
 use crate::search::guess::{self, Block, Cell, Guess};
 use crate::search::{Probe, vary};
 use crate::sim::{BranchOrder, Source};
@@ -31,7 +31,7 @@ impl Case<'_> {
         order: BranchOrder,
         effort: u64,
         is_enough: impl Fn(&Trial) -> bool,
-    ) -> Result<Searched, String> {
+    ) -> Result<Searched, InvalidLaunch> {
         let constants = self.spot.constants(&self.subject);
         let mut limit = self.spent.get() + effort;
         let mut best = Rc::new(self.try_guess(start, order)?);
@@ -71,7 +71,12 @@ impl Case<'_> {
     }
 
     /// The smallest launch that hangs at the finding, or else the one that came nearest.
-    pub fn find_hang(&self, start: Guess, order: BranchOrder, effort: u64) -> Result<Searched, String> {
+    pub fn find_hang(
+        &self,
+        start: Guess,
+        order: BranchOrder,
+        effort: u64,
+    ) -> Result<Searched, InvalidLaunch> {
         let Searched { mut best, launches } =
             self.search(start, order, effort, |trial| trial.strength() == DECISIVE)?;
         if best.strength() > 0 {
@@ -95,7 +100,7 @@ impl Case<'_> {
 
     /// The same trial without what it never read, which makes for a shorter reproducer, and with a control if
     /// there is any.
-    pub fn tidied(&self, trial: &Trial) -> Result<Trial, String> {
+    pub fn tidied(&self, trial: &Trial) -> Result<Trial, InvalidLaunch> {
         let was_read = |offset| trial.probe.has_read_parameter(offset);
         let mut guess = trial.probe.guess.clone();
         if let Some(block) = guess.roots.get_mut(&Source::Parameters) {

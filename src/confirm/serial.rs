@@ -2,6 +2,7 @@
 //!
 //! That holds only if the order of the blocks makes no difference, so both orders are run first.
 
+use super::Untried;
 use super::on_gpu::Bench;
 use super::search::FULL_EFFORT;
 use super::trial::{Case, Trial, TrialEnd};
@@ -19,9 +20,9 @@ type Memory = Vec<Vec<u8>>;
 
 impl Case<'_> {
     /// With no bench, the contended run is simulated too.
-    pub fn compare_with_serial(&self, mut bench: Option<&mut Bench>) -> Result<Confirmation, String> {
+    pub fn compare_with_serial(&self, mut bench: Option<&mut Bench>) -> Result<Confirmation, Untried> {
         let engine = if bench.is_some() { Engine::Gpu } else { Engine::Sim };
-        let (launch, serial) = self.serial_result().map_err(|cause| format!("it was not run: {cause}"))?;
+        let (launch, serial) = self.serial_result()?;
         let comparable = self.comparable_words(bench.as_deref_mut(), &launch)?;
         let place =
             bench.as_ref().map_or(String::new(), |bench| format!(" on {}", self.card_and_build(bench)));
@@ -32,7 +33,7 @@ impl Case<'_> {
                 (got != wanted).then_some((buffer, offset, got, wanted))
             };
             if let Some((buffer, offset, got, wanted)) = comparable.iter().find_map(values) {
-                let setup = self.subject.set_up(&launch).map_err(|error| error.0)?;
+                let setup = self.subject.set_up(&launch)?;
                 let (name, shape) = (setup.name_of(BufferIndex(buffer)), launch.shape);
                 let detail = format!(
                     "{shape}{place} left {got} in byte {offset} of {name}. Simulated one block after another, \
@@ -46,20 +47,16 @@ impl Case<'_> {
         Ok(Confirmation::not_reproduced(engine, &tried))
     }
 
-    fn serial_result(&self) -> Result<(Launch, Memory), String> {
+    fn serial_result(&self) -> Result<(Launch, Memory), Untried> {
         if self.spot.symptom() != Symptom::LostUpdate {
-            return Err(
-                "the fault is within a warp, whose lanes have no serial run to compare with.".to_owned()
-            );
+            return Err(Untried::WithinWarp);
         }
         let is_enough =
             |trial: &Trial| matches!(trial.end, TrialEnd::Finished) && !trial.reached.contains(&false);
         let first = Guess::first(&self.subject.kernel().attributes);
         let trial = self.tidied(&self.search(first, self.native_order(), FULL_EFFORT, is_enough)?.best)?;
         if !is_enough(&trial) {
-            return Err(
-                "no launch was found that passes it and finishes. State one with --launch.".to_owned()
-            );
+            return Err(Untried::NoLaunch);
         }
         let [rising, falling] = [BlockOrder::Rising, BlockOrder::Falling].map(|block_order| {
             self.simulated(
@@ -70,7 +67,7 @@ impl Case<'_> {
         });
         match rising.filter(|rising| Some(rising) == falling.as_ref()) {
             Some(memory) => Ok((trial.probe.launch.clone(), memory)),
-            None => Err("its result depends on the order of the blocks, so there is no serial result to compare with.".to_owned()),
+            None => Err(Untried::OrderMatters),
         }
     }
 
@@ -80,7 +77,7 @@ impl Case<'_> {
         &self,
         bench: Option<&mut Bench>,
         launch: &Launch,
-    ) -> Result<Vec<(usize, usize)>, String> {
+    ) -> Result<Vec<(usize, usize)>, Untried> {
         let mut alone = launch.clone();
         alone.shape.grid = Dim3::linear(1);
         let (here, simulated) = (self.result(bench, &alone, 1)?, self.result(None, &alone, 0)?);
@@ -90,7 +87,7 @@ impl Case<'_> {
             .collect())
     }
 
-    fn result(&self, bench: Option<&mut Bench>, launch: &Launch, seed: u64) -> Result<Memory, String> {
+    fn result(&self, bench: Option<&mut Bench>, launch: &Launch, seed: u64) -> Result<Memory, Untried> {
         let memory = match bench {
             Some(bench) => {
                 let run = self.run_on(bench, &self.subject, launch, |job| {
@@ -99,11 +96,11 @@ impl Case<'_> {
                 (run.outcome == Outcome::Finished).then_some(run.dumps)
             }
             None => {
-                let setup = self.subject.set_up(launch).map_err(|error| error.0)?;
+                let setup = self.subject.set_up(launch)?;
                 self.simulated(launch, &setup, sim::Options { seed, ..Default::default() })
             }
         };
-        memory.ok_or_else(|| format!("{} gave no result to compare.", launch.shape))
+        memory.ok_or(Untried::NoResult(launch.shape))
     }
 
     fn simulated(&self, launch: &Launch, setup: &Setup, options: sim::Options) -> Option<Memory> {

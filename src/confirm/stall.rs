@@ -32,8 +32,7 @@ impl Case<'_> {
             let detail = format!("{} A card was not used, since the kernel needs {lack}.", simulated.detail);
             Ok(Confirmation { detail, ..simulated })
         };
-        confirm()
-            .unwrap_or_else(|error| Confirmation::inconclusive(engine, format!("it was not run: {error}.")))
+        confirm().unwrap_or_else(|error| Confirmation::untried(engine, &error))
     }
 
     /// For a kernel that cannot be run whole on made-up arguments.
@@ -84,7 +83,7 @@ impl Case<'_> {
                 Ok(run) if run.outcome == Outcome::Finished => continue,
                 Ok(run) => run,
                 Err(error) => {
-                    return Confirmation::inconclusive(Engine::Gpu, format!("it was not run: {error}."));
+                    return Confirmation::untried(Engine::Gpu, &error);
                 }
             };
             let told = format!(

@@ -11,7 +11,7 @@ use super::Subject;
 use super::builds::{Builds, Rebuild};
 use super::spot::Spot;
 use crate::ir::WARP_SIZE;
-use crate::launch::{Dim3, Launch, LaunchOptions, Setup, Shape};
+use crate::launch::{Dim3, InvalidLaunch, Launch, LaunchOptions, Setup, Shape};
 use crate::rules::Symptom;
 use crate::search::guess::Guess;
 use crate::search::vary;
@@ -143,9 +143,9 @@ impl Case<'_> {
     }
 
     /// The error is why the guess does not fit the kernel.
-    pub fn try_guess(&self, guess: Guess, order: BranchOrder) -> Result<Trial, String> {
+    pub fn try_guess(&self, guess: Guess, order: BranchOrder) -> Result<Trial, InvalidLaunch> {
         let mut trial = Trial {
-            probe: self.searched().probe(guess).map_err(|error| error.0)?,
+            probe: self.searched().probe(guess)?,
             order,
             end: TrialEnd::Finished,
             is_nearly_evidence: false,

@@ -24,7 +24,7 @@ pub struct Account {
 pub struct Side {
     pub target: String,
     pub scheduling: Scheduling,
-    pub verdict: Verdict,
+    pub verdict: Conclusion,
     /// The verdict as the end of a sentence about the kernel.
     pub headline: String,
     /// What was simulated, and the options that state it.
@@ -44,7 +44,7 @@ pub struct Side {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum Conclusion {
     Sound,
     /// The run shows neither an end nor a hang, or some code was not understood.
     Undecided,

@@ -32,7 +32,7 @@ pub struct Warp {
 }
 
 #[derive(Default)]
-pub struct Word {
+pub struct Watched {
     pub name: String,
     pub value: Option<u32>,
     pub holders: BTreeMap<WarpId, Lanes>,
@@ -42,7 +42,7 @@ pub struct Word {
 pub struct Board {
     shape: Shape,
     pub warps: BTreeMap<WarpId, Warp>,
-    pub words: BTreeMap<Location, Word>,
+    pub words: BTreeMap<Location, Watched>,
 }
 
 impl Path {
@@ -106,7 +106,7 @@ fn joins_next(function: &Function, index: InstrIndex) -> bool {
 }
 
 impl Board {
-    pub fn new(shape: Shape, words: BTreeMap<Location, Word>) -> Board {
+    pub fn new(shape: Shape, words: BTreeMap<Location, Watched>) -> Board {
         Board { shape, warps: BTreeMap::new(), words }
     }
 
@@ -175,7 +175,7 @@ impl Board {
 
     pub fn word_states(&self, wanted: &BTreeSet<Location>, names: &Names) -> Vec<WordState> {
         let words = self.words.iter().enumerate().filter(|(_, (location, _))| wanted.contains(location));
-        let state = |(position, (_, word)): (usize, (_, &Word))| WordState {
+        let state = |(position, (_, word)): (usize, (_, &Watched))| WordState {
             word: position,
             name: word.name.clone(),
             value: word.value.map(|value| value as i32),
@@ -185,7 +185,7 @@ impl Board {
     }
 }
 
-impl Word {
+impl Watched {
     pub fn held_by(&self, names: &Names) -> Option<String> {
         let holders: Vec<_> = self.holders.iter().map(|(&warp, &lanes)| names.lanes(warp, lanes)).collect();
         (!holders.is_empty()).then(|| holders.join(" and "))

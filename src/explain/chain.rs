@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::account::{Chain, Link, Listing};
-use super::board::{Board, Word};
+use super::board::{Board, Watched};
 use super::graph::Graph;
 use super::listing::Quotes;
 use super::names::{self, Names};
@@ -92,8 +92,9 @@ impl Hang<'_> {
             State::WarpSync { .. } => "in a warp sync".to_owned(),
             State::Barrier { id, .. } => format!("in {}", names::barrier(id)),
         };
-        let holds =
-            |word: &&Word| word.holders.get(&group.place.warp).is_some_and(|&own| !(own & lanes).is_empty());
+        let holds = |word: &&Watched| {
+            word.holders.get(&group.place.warp).is_some_and(|&own| !(own & lanes).is_empty())
+        };
         let held: Vec<_> = self.board.words.values().filter(holds).map(|word| word.name.as_str()).collect();
         match held[..] {
             [] => doing,

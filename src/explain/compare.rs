@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::account::{Side, Verdict};
+use super::account::{Conclusion, Side};
 use super::listing::Quotes;
 use super::waits::{Progress, Watched};
 use crate::ir::SourceLine;
@@ -36,7 +36,7 @@ type Explained = (Side, Vec<Mechanism>);
 
 /// Marks the rows that differ, and says how.
 pub fn compare([a, b]: [&mut Explained; 2]) -> String {
-    if a.0.verdict == b.0.verdict && a.0.verdict != Verdict::Sound {
+    if a.0.verdict == b.0.verdict && a.0.verdict != Conclusion::Sound {
         return format!("The target makes no difference here: the kernel {} on both.", a.0.headline);
     }
     let mut sentences = Vec::new();

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use crate::analysis::{Declared, Flow, Geometry, Kernel, Proofs, Refusal};
 use crate::cfg::Program;
 use crate::check::{InputReport, InputStatus, Reported};
-use crate::confirm::{Builds, Confirmer, Example, Subject, SubjectError};
+use crate::confirm::{Builds, Confirmer, Example, Subject, SubjectError, Untried};
 use crate::input::{Builder, Input, KernelFilter};
 use crate::ir::Target;
 use crate::launch::InvalidLaunch;
@@ -48,7 +48,7 @@ pub const HEADER: &str = include_str!("warplock.cuh");
 pub enum ExplainError {
     /// It could not be built, or the search for a launch failed.
     #[error(transparent)]
-    Unprepared(Box<dyn std::error::Error + Send + Sync>),
+    Unprepared(#[from] Untried),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -113,7 +113,7 @@ impl<'a> Explainer<'a> {
         target: Option<Target>,
         shared: &mut Option<Showing>,
     ) -> Result<(Side, Vec<Mechanism>), ExplainError> {
-        let subject = self.builds.get(name, target).map_err(|why| ExplainError::Unprepared(why.into()))?;
+        let subject = self.builds.get(name, target)?;
         let mut module = Cow::Borrowed(subject.module());
         let root =
             module.functions.iter().position(|it| std::ptr::eq(it, subject.kernel())).unwrap_or_default();
@@ -183,10 +183,7 @@ impl<'a> Explainer<'a> {
         {
             return Ok(origin);
         }
-        let examples = self
-            .confirmer
-            .examples(&self.builds, &goal)
-            .map_err(|why| ExplainError::Unprepared(why.into()))?;
+        let examples = self.confirmer.examples(&self.builds, &goal)?;
         if let Some(own) = examples.iter().all(|example| !example.is_evidence).then(own_run).flatten() {
             return Ok(own);
         }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::account::{Frame, Kind, Trace, WarpState, Weight};
-use super::board::{Board, Path, Word};
+use super::board::{Board, Path, Watched};
 use super::listing::Quotes;
 use super::narrate::{Event, Narrator};
 use super::outcomes::{Outcome, Outcomes};
@@ -63,7 +63,7 @@ pub fn board(run: &Run, shape: Shape, outcomes: &Outcomes, name: impl Fn(&str) -
     }
     let word = |&location: &Location| {
         let value = first.get(&location).copied().flatten();
-        (location, Word { name: name(&run.describe(location)), value, ..Word::default() })
+        (location, Watched { name: name(&run.describe(location)), value, ..Watched::default() })
     };
     Board::new(shape, outcomes.words.iter().map(word).collect())
 }
@@ -248,7 +248,7 @@ impl Replay<'_> {
 
     fn forget_words_if(&mut self, is_cut: bool) {
         for (&location, word) in self.narrator.board.words.iter_mut().filter(|_| is_cut) {
-            *word = Word { name: std::mem::take(&mut word.name), ..Word::default() };
+            *word = Watched { name: std::mem::take(&mut word.name), ..Watched::default() };
             self.narrator.changed.insert(location);
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::account::{Listing, Reason, Scheduling, Side, Verdict, Weight};
+use super::account::{Conclusion, Listing, Reason, Scheduling, Side, Weight};
 use super::chain::Hang;
 use super::compare::Mechanism;
 use super::graph::Graph;
@@ -125,9 +125,9 @@ impl<'a> Build<'a, '_> {
             verdict,
             headline: headline.to_owned(),
             why: match verdict {
-                Verdict::Sound if !waits.is_empty() => "Why it is sound",
-                Verdict::Sound | Verdict::Undecided => "What is known",
-                Verdict::Faulty | Verdict::Deadlock => "Why",
+                Conclusion::Sound if !waits.is_empty() => "Why it is sound",
+                Conclusion::Sound | Conclusion::Undecided => "What is known",
+                Conclusion::Faulty | Conclusion::Deadlock => "Why",
             },
             launch: shape.to_string(),
             options: as_options(&showing.launch, showing.schedule),
@@ -185,31 +185,31 @@ impl<'a> Build<'a, '_> {
         listing
     }
 
-    pub fn verdict(&self, run: &Run, is_foreseen: bool) -> (Verdict, &'static str) {
+    pub fn verdict(&self, run: &Run, is_foreseen: bool) -> (Conclusion, &'static str) {
         match (&run.ending, self.faults().next().map(|found| found.finding.effect)) {
-            (Ending::Hang(_), _) if is_foreseen => (Verdict::Deadlock, "deadlocks"),
-            (Ending::Hang(_), _) => (Verdict::Deadlock, "deadlocks with this launch"),
+            (Ending::Hang(_), _) if is_foreseen => (Conclusion::Deadlock, "deadlocks"),
+            (Ending::Hang(_), _) => (Conclusion::Deadlock, "deadlocks with this launch"),
             (Ending::Finished, Some(Effect::Hang)) => {
-                (Verdict::Faulty, "can deadlock, though this run finishes")
+                (Conclusion::Faulty, "can deadlock, though this run finishes")
             }
             (Ending::Finished, Some(Effect::WrongResult)) => {
-                (Verdict::Faulty, "finishes, but its result can be wrong")
+                (Conclusion::Faulty, "finishes, but its result can be wrong")
             }
             (Ending::Finished, None) if self.is_partial => {
-                (Verdict::Undecided, "finishes, but was checked only in part")
+                (Conclusion::Undecided, "finishes, but was checked only in part")
             }
             (Ending::Finished, None) if self.doubt.is_some() => {
-                (Verdict::Undecided, "finishes with this launch")
+                (Conclusion::Undecided, "finishes with this launch")
             }
-            (Ending::Finished, None) => (Verdict::Sound, "finishes"),
-            (_, Some(_)) => (Verdict::Faulty, "has a fault, which the simulator could not show"),
-            (_, None) => (Verdict::Undecided, "could not be run to its end"),
+            (Ending::Finished, None) => (Conclusion::Sound, "finishes"),
+            (_, Some(_)) => (Conclusion::Faulty, "has a fault, which the simulator could not show"),
+            (_, None) => (Conclusion::Undecided, "could not be run to its end"),
         }
     }
 
     pub fn reasons(
         &self,
-        verdict: Verdict,
+        verdict: Conclusion,
         is_foreseen: bool,
         graph: &Graph,
         listing: &Listing,
@@ -236,7 +236,7 @@ impl<'a> Build<'a, '_> {
             Reason { rule: Some(finding.rule), text, fix: Some(finding.help.clone()) }
         };
         let mut reasons: Vec<_> = match verdict {
-            Verdict::Sound => {
+            Conclusion::Sound => {
                 // Unrolled copies of a wait have one reason.
                 let mut lines = BTreeSet::new();
                 let distinct =
@@ -252,7 +252,7 @@ impl<'a> Build<'a, '_> {
                 }
                 reasons
             }
-            Verdict::Deadlock if !is_foreseen => {
+            Conclusion::Deadlock if !is_foreseen => {
                 [plain(UNFORESEEN)].into_iter().chain(self.faults().map(finding)).collect()
             }
             _ => self.faults().map(finding).collect(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::account::{Kind, Reason, Side, Verdict};
+use super::account::{Conclusion, Kind, Reason, Side};
 use super::graph::Graph;
 use super::pipeline::{self, MAX_MOMENTS, Scene};
 use super::side::{self, Build};
@@ -39,7 +39,7 @@ impl Build<'_, '_> {
                 let run = search::repeat(self.module, cfg, stated, launch, None).ok()?;
                 pipeline::is_in(&run).then(|| self.staged(&run, launch, None)).map(|side| {
                     match side.verdict {
-                        Verdict::Sound => {
+                        Conclusion::Sound => {
                             Side { why: "Why it is sound", reasons: vec![soundness(&checked)], ..side }
                         }
                         _ => side,
@@ -76,7 +76,7 @@ impl Build<'_, '_> {
         }
         let is_foreseen = self.faults().next().is_some();
         let (verdict, headline) = match (stall, self.verdict(run, is_foreseen)) {
-            (Some(Account { is_refused: true, .. }), _) => (Verdict::Faulty, "fails at a barrier"),
+            (Some(Account { is_refused: true, .. }), _) => (Conclusion::Faulty, "fails at a barrier"),
             (_, usual) => usual,
         };
         let left_out = timeline.moments_left_out;
@@ -87,7 +87,7 @@ impl Build<'_, '_> {
             headline: headline.to_owned(),
             launch: launch.shape.to_string(),
             options: side::as_options(launch, Options::default()),
-            why: if verdict == Verdict::Undecided { "What is known" } else { "Why" },
+            why: if verdict == Conclusion::Undecided { "What is known" } else { "Why" },
             reasons: self.reasons(verdict, is_foreseen, &graph, &listing, &[]),
             remarks: Vec::from_iter(
                 (left_out > 0).then(|| {

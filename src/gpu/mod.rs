@@ -67,12 +67,12 @@ pub struct Job {
     /// The buffers to bring back if the kernel finishes.
     pub dumps: Vec<BufferIndex>,
     /// The word to read while the kernel still spins.
-    pub watch: Option<Word>,
+    pub watch: Option<Watch>,
 }
 
 /// A word of global memory, by its byte offset.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Word {
+pub enum Watch {
     InBuffer(BufferIndex, u64),
     InVariable(String, u64),
 }

@@ -13,7 +13,7 @@ use wait_timeout::ChildExt;
 
 use super::driver::{Context, DevicePointer, Driver, Progress};
 use super::protocol::{self, Reply, Request};
-use super::{GpuError, Job, Run, Word};
+use super::{GpuError, Job, Run, Watch};
 use crate::launch::{BufferIndex, Outcome};
 
 const POLL_INTERVAL: Duration = Duration::from_micros(500);
@@ -102,8 +102,8 @@ fn run_kernel(context: &Context, image: &[u8], job: &Job) -> Result<Run, GpuErro
         context.write(context.variable(module, symbol)?, &region.bytes(address_of))?;
     }
     let watch = job.watch.as_ref().and_then(|word| match word {
-        Word::InBuffer(buffer, offset) => Some(address_of(*buffer) + offset),
-        Word::InVariable(symbol, offset) => Some(context.variable(module, symbol).ok()? + offset),
+        Watch::InBuffer(buffer, offset) => Some(address_of(*buffer) + offset),
+        Watch::InVariable(symbol, offset) => Some(context.variable(module, symbol).ok()? + offset),
     });
 
     context.launch(module, &job.kernel, job.shape, &setup.parameters.bytes(address_of), &setup.offsets)?;

@@ -23,13 +23,13 @@ struct Kernel<'a> {
     symbol: &'a str,
     target: String,
     verdict: Verdict,
-    assumptions: &'a [String],
+    assumptions: Vec<String>,
     launches: &'a [String],
-    sites: Vec<Site<'a>>,
+    sites: Vec<JsonSite<'a>>,
 }
 
 #[derive(Serialize)]
-struct Site<'a> {
+struct JsonSite<'a> {
     kind: SiteKind,
     verdict: Verdict,
     reason: &'a str,
@@ -138,15 +138,15 @@ fn kernel<'a>(input: &InputReport, target: Option<Target>, kernel: &'a KernelVer
         symbol: &kernel.symbol,
         target: target_name(target),
         verdict: kernel.verdict(),
-        assumptions: &kernel.assumptions,
+        assumptions: kernel.assumptions.iter().map(ToString::to_string).collect(),
         launches: &kernel.launches,
         sites: kernel.sites.iter().map(site).collect(),
     }
 }
 
-fn site(site: &SiteVerdict) -> Site<'_> {
+fn site(site: &SiteVerdict) -> JsonSite<'_> {
     let place = site.source.first();
-    Site {
+    JsonSite {
         kind: site.kind,
         verdict: site.verdict,
         reason: &site.reason,

@@ -58,10 +58,8 @@ pub(super) fn review(program: &Program, flow: &Flow, brief: Brief) -> Review {
     verdicts.extend(unread(flow, is_whole));
 
     let is_checked = verdicts.iter().any(|site| site.verdict == Verdict::Checked);
-    let mut assumptions: Vec<_> = kernel.assumptions().iter().map(ToString::to_string).collect();
-    let of_runs: Vec<_> =
-        runs.assumptions.into_iter().filter(|it| is_checked && !assumptions.contains(it)).collect();
-    assumptions.extend(of_runs);
+    let mut assumptions = kernel.assumptions();
+    assumptions.extend(runs.assumptions.into_iter().filter(|_| is_checked));
     let verdict = KernelVerdict {
         symbol: root.name.clone(),
         sites: verdicts,

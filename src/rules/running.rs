@@ -1,7 +1,9 @@
 //! Runs a kernel for the sites that are not proved, and makes findings of the hangs that count.
 
+use std::collections::BTreeSet;
+
 use super::{Effect, Finding, Label, Role, Rule, Scene, ShownBy, divergent_barrier, pipeline_stall};
-use crate::analysis::{Declared, Flow, Kernel, Site, Standing, Suspicion};
+use crate::analysis::{Assumption, Declared, Flow, Kernel, Site, Standing, Suspicion};
 use crate::cfg::Point;
 use crate::ir::{FunctionKind, InstrIndex, Reconvergence};
 use crate::launch::{Launch, LaunchOptions};
@@ -13,7 +15,7 @@ pub(super) struct Runs {
     /// For each site that is not proved: why it is not checked either.
     pub doubts: Vec<Option<String>>,
     pub launches: Vec<Launch>,
-    pub assumptions: Vec<String>,
+    pub assumptions: BTreeSet<Assumption>,
 }
 
 pub(super) fn run(
@@ -50,11 +52,8 @@ fn run_pipeline(subject: Subject, flow: &Flow, open: &[&Site], findings: &mut Ve
                 let entries = site.suspicion().map_or(std::slice::from_ref(&site.point), |it| &it.entries);
                 (!entries.iter().any(has_run)).then(|| Doubt::Unreached.to_string())
             };
-            let (doubts, assumptions) = (
-                open.iter().map(doubt).collect(),
-                checked.assumptions.iter().map(ToString::to_string).collect(),
-            );
-            Runs { doubts, assumptions, launches: checked.launches }
+            let doubts = open.iter().map(doubt).collect();
+            Runs { doubts, assumptions: checked.assumptions, launches: checked.launches }
         }
         pipeline::Outcome::Stalled(stall) => {
             findings.push(pipeline_stall::finding(subject.kernel, &stall));
@@ -97,7 +96,7 @@ fn hunt(
     Runs {
         doubts: open.iter().map(|site| doubt(site).map(|doubt| doubt.to_string())).collect(),
         launches: hunt.launches,
-        assumptions: declared.source.iter().map(ToString::to_string).collect(),
+        assumptions: declared.source.into_iter().collect(),
     }
 }
 

@@ -1,11 +1,12 @@
 //! What is said of each site of a kernel. `docs/verdicts.md` says what each verdict promises.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::SiteKind;
+use crate::analysis::{Assumption, SiteKind};
 use crate::ir::SourceLine;
 
 /// Worst first.
@@ -35,7 +36,7 @@ pub struct KernelVerdict {
     /// As the linker sees it.
     pub symbol: Arc<str>,
     pub sites: Vec<SiteVerdict>,
-    pub assumptions: Vec<String>,
+    pub assumptions: BTreeSet<Assumption>,
     /// Those that `checked` speaks of, as options of `warplock run`.
     pub launches: Vec<String>,
 }
@@ -51,7 +52,7 @@ impl KernelVerdict {
     /// For a kernel whose code could not be analysed.
     pub fn unread(symbol: Arc<str>, reason: impl ToString) -> KernelVerdict {
         let sites = vec![SiteVerdict::at(0, SiteKind::Code, Verdict::Unknown, reason)];
-        KernelVerdict { symbol, sites, assumptions: Vec::new(), launches: Vec::new() }
+        KernelVerdict { symbol, sites, assumptions: BTreeSet::new(), launches: Vec::new() }
     }
 
     /// The first of its worst sites.

@@ -62,7 +62,14 @@ pub fn hunt(
         let effort = EFFORTS[if *subject.stated != Default::default() { 2 } else { usize::from(is_whole) }];
         let leads = Leads::new(flow, suspects);
         let bench = Bench { subject, flow, suspects, leads, effort: effort.into(), is_patient: is_whole };
-        let mut round = Round { bench, geometry, attempts: Vec::new(), obstacle: None, overran: FxHashSet::default(), is_swept: false };
+        let mut round = Round {
+            bench,
+            geometry,
+            attempts: Vec::new(),
+            obstacle: None,
+            overran: FxHashSet::default(),
+            is_swept: false,
+        };
         round.explore(&mut is_explained);
 
         for (index, doubt) in round.conclude(&mut hunt, &mut is_reached) {
@@ -89,8 +96,8 @@ pub(super) struct Round<'a> {
     /// What first kept a launch from its end.
     obstacle: Option<Doubt>,
     /// The suspects that threads went round in a plain launch that did not end in time.
- overran: FxHashSet<usize>,
- /// Whether every size was tried.
+    overran: FxHashSet<usize>,
+    /// Whether every size was tried.
     pub is_swept: bool,
 }
 
@@ -281,8 +288,15 @@ impl Round<'_> {
             .split
             .take()
             .or_else(|| self.attempts.iter().filter(is_ordinary).find_map(|it| it.split_barrier.clone()));
-        let has_ended = |index: usize| self.attempts.iter().any(|it| it.has_finished() && it.spun[index] && it.probe.guess.is_plain());
-        let mut doubts: Vec<_> = self.overran.iter().filter(|&&index| !has_ended(index)).map(|&index| (index, Doubt::Budget)).collect();
+        let has_ended = |index: usize| {
+            self.attempts.iter().any(|it| it.has_finished() && it.spun[index] && it.probe.guess.is_plain())
+        };
+        let mut doubts: Vec<_> = self
+            .overran
+            .iter()
+            .filter(|&&index| !has_ended(index))
+            .map(|&index| (index, Doubt::Budget))
+            .collect();
         let mut settled = FxHashSet::default();
         let weighed: Vec<_> = (self.attempts.iter())
             .map(|attempt| {

@@ -7,7 +7,7 @@ use super::Lanes;
 use super::execute::{Executor, Stop, fault};
 use super::log::{Act, Barrier};
 use super::mbarrier::Update;
-use super::record::{Location, Site};
+use super::record::{Location, Position};
 use crate::ir::{Access, Async, Payload, RANK_SHIFT, Signal, Space, Width, Work};
 
 /// What a launch has beside its blocks and its memory.
@@ -27,7 +27,7 @@ pub struct Device {
 
 #[derive(Clone)]
 pub struct Completion {
-    pub site: Site,
+    pub site: Position,
     pub barrier: Location,
     pub delivery: Delivery,
     /// Counted over the run.

@@ -8,7 +8,7 @@ use super::log::{self, Act};
 use super::mbarrier::{Layout, Mbarrier};
 use super::memory::Words;
 use super::program::Program;
-use super::record::{Recorder, Site, WarpId};
+use super::record::{Position, Recorder, WarpId};
 use super::value::Registers;
 use crate::ir::{BarrierReduction, Reconvergence, WARP_SIZE};
 
@@ -179,7 +179,7 @@ pub fn settle_cluster(cluster: &mut [Block], recorder: &mut Recorder) {
 impl Warp {
     fn log_completion(&self, barrier: log::Barrier, recorder: &mut Recorder) {
         if recorder.sync.is_some() {
-            let site = Site::new(self, self.flow.paths.last().map_or(0, |path| path.pc), Lanes::NONE);
+            let site = Position::new(self, self.flow.paths.last().map_or(0, |path| path.pc), Lanes::NONE);
             recorder.log(site, self.syncs, Some(barrier), Act::Complete, None);
         }
     }
@@ -189,7 +189,7 @@ impl Warp {
         let wait = Wait::Barrier(id);
         let Some(path) = self.flow.paths.iter().find(|path| path.wait == wait) else { return false };
         if recorder.sync.is_some() {
-            let site = Site::new(self, path.pc, self.flow.lanes_where(|path| path.wait == wait));
+            let site = Position::new(self, path.pc, self.flow.lanes_where(|path| path.wait == wait));
             recorder.log(site, self.syncs, Some(barrier), Act::Pass { parity: None }, None);
         }
         self.flow.release(|path| path.wait == wait);

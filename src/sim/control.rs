@@ -272,7 +272,7 @@ impl Executor<'_, '_> {
             apart.filter(|other| self.recorder.split.is_none() && is_aligned(other.pc) && is_aligned(here))
         {
             self.recorder.split =
-                Some([super::record::Site::new(self.warp, other.pc, other.lanes), self.site(lanes)]);
+                Some([super::record::Position::new(self.warp, other.pc, other.lanes), self.site(lanes)]);
         }
     }
 

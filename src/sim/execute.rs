@@ -5,7 +5,7 @@ use super::block::{Block, Common, Warp};
 use super::flow::Path;
 use super::memory::Words;
 use super::program::{Located, Pc, Program};
-use super::record::{Event, Recorder, Site};
+use super::record::{Event, Position, Recorder};
 use super::value::Value;
 use super::{Lanes, Shortcut};
 use crate::ir::{Coherence, Expr, Op, Output, Reconvergence, Reg, Space};
@@ -31,7 +31,7 @@ pub struct Executor<'m, 'a> {
     pub clock: Option<u64>,
     pub recorder: &'m mut Recorder<'a>,
     /// While asynchronous work lands: where the warp started it.
-    pub started_at: Option<Site>,
+    pub started_at: Option<Position>,
 }
 
 /// The other blocks of the cluster, by rank.
@@ -236,11 +236,11 @@ impl Executor<'_, '_> {
     }
 
     /// Where `lanes` of the running path are.
-    pub fn site(&self, lanes: Lanes) -> Site {
-        Site::new(self.warp, self.running_pc(), lanes)
+    pub fn site(&self, lanes: Lanes) -> Position {
+        Position::new(self.warp, self.running_pc(), lanes)
     }
 
-    pub fn running_site(&self) -> Site {
+    pub fn running_site(&self) -> Position {
         self.site(self.warp.flow.paths.last().map_or(Lanes::NONE, |path| path.lanes))
     }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::execute::Executor;
 use super::mbarrier::{Mbarrier, Refusal};
-use super::record::{Location, Site};
+use super::record::{Location, Position};
 use super::{Lanes, WarpId};
 
 /// Beyond this the log stops, and says so.
@@ -76,7 +76,7 @@ pub enum Act {
 #[derive(Clone, Debug)]
 pub struct SyncEvent {
     /// For a landing, where its work was started.
-    pub(super) site: Site,
+    pub(super) site: Position,
     pub act: Act,
     /// None for an exit or an access.
     pub barrier: Option<Barrier>,

@@ -10,7 +10,7 @@ use super::execute::{Executor, Peers, Stop};
 use super::flow::Path;
 use super::memory::Words;
 use super::program::Program;
-use super::record::{Recorder, Site};
+use super::record::{Position, Recorder};
 use super::{Hold, Interleaving};
 
 const CYCLES_PER_ROUND: u64 = 100;
@@ -45,7 +45,7 @@ pub struct Machine {
 /// Why a run cannot go on, and where.
 pub struct Halt {
     pub stop: Stop,
-    pub site: Site,
+    pub site: Position,
 }
 
 impl Machine {

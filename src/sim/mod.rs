@@ -344,7 +344,7 @@ fn drive<'a>(
         );
         let warp = &machine.blocks[0].warps[0];
         let (stop, site) =
-            (Stop::Fault { reason, address: None }, record::Site::new(warp, 0, warp.flow.live));
+            (Stop::Fault { reason, address: None }, record::Position::new(warp, 0, warp.flow.live));
         return Err(Box::new(machine::Halt { stop, site }));
     }
     while !machine.blocks.is_empty() {

@@ -28,7 +28,7 @@ pub struct Location {
 
 /// Lanes at an instruction.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct Position {
     pub warp: WarpId,
     pub lanes: Lanes,
     pub pc: Pc,
@@ -91,7 +91,7 @@ pub struct Touch {
 /// A word that is read again and again.
 #[derive(Clone)]
 pub struct Poll {
-    pub site: Site,
+    pub site: Position,
     pub seen: Option<u32>,
     /// Differs from `seen` where the cache is stale.
     pub held: Option<u32>,
@@ -116,13 +116,13 @@ pub struct Recorder<'a> {
     pub sync: Option<SyncLog>,
     pub steps: Vec<Step<'a>>,
     /// The last event at each instruction of a warp, with when it was.
-    pub events: FxHashMap<(WarpId, Pc), (u64, Site, Event)>,
+    pub events: FxHashMap<(WarpId, Pc), (u64, Position, Event)>,
     /// The last volatile or atomic write that changed each word.
-    pub writers: FxHashMap<Location, (Site, Option<u32>)>,
+    pub writers: FxHashMap<Location, (Position, Option<u32>)>,
     /// Present only while a hang is being proved.
     pub cycle: Option<Cycle>,
     /// The first two parts of a warp that arrived at different instructions of an aligned barrier.
-    pub split: Option<[Site; 2]>,
+    pub split: Option<[Position; 2]>,
     traced_steps: usize,
     /// Of the step that is being traced.
     calls: Vec<Pc>,
@@ -151,9 +151,9 @@ impl Location {
     }
 }
 
-impl Site {
-    pub fn new(warp: &Warp, pc: Pc, lanes: Lanes) -> Site {
-        Site { warp: warp.id, lanes, pc, calls: warp.flow.call_sites(lanes.first()) }
+impl Position {
+    pub fn new(warp: &Warp, pc: Pc, lanes: Lanes) -> Position {
+        Position { warp: warp.id, lanes, pc, calls: warp.flow.call_sites(lanes.first()) }
     }
 }
 
@@ -165,7 +165,7 @@ impl<'a> Recorder<'a> {
 
     pub fn log(
         &mut self,
-        site: Site,
+        site: Position,
         ordinal: u32,
         barrier: Option<Barrier>,
         act: Act,
@@ -235,7 +235,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    pub fn polled(&mut self, site: Site, location: Location, seen: Option<u32>, held: Option<u32>) {
+    pub fn polled(&mut self, site: Position, location: Location, seen: Option<u32>, held: Option<u32>) {
         if let Some(cycle) = &mut self.cycle {
             let lanes = site.lanes;
             cycle.polls.entry((site.warp, location)).or_insert(Poll { site, seen, held }).site.lanes |= lanes;
@@ -244,7 +244,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    pub fn note(&mut self, site: Site, event: Event) {
+    pub fn note(&mut self, site: Position, event: Event) {
         if self.events.len().max(self.writers.len()) >= MAX_NOTES {
             self.events.clear();
             self.writers.clear();

@@ -12,7 +12,7 @@ use super::flow::{Path, Wait};
 use super::machine::{Halt, Machine};
 use super::mbarrier::Mbarrier;
 use super::program::Program;
-use super::record::{Cycle, Event, Location, Poll, Recorder, Site};
+use super::record::{Cycle, Event, Location, Poll, Position, Recorder};
 use super::{Lanes, Source, WarpId};
 use crate::ir::{AtomicOp, Op, SourceLine, Space, Threads};
 
@@ -132,7 +132,7 @@ impl Place {
         Threads { warp: self.warp.warp, lanes: self.lanes }
     }
 
-    pub(super) fn new(program: &Program, site: &Site) -> Place {
+    pub(super) fn new(program: &Program, site: &Position) -> Place {
         let located = program.code[site.pc as usize];
         let instruction = located.instruction.or(located.function.instructions.last());
         let callers = site.calls.iter().map(|&pc| program.code[pc as usize].instruction);
@@ -169,7 +169,7 @@ impl Witness {
         let mut passed = BTreeMap::new();
         for (&(warp, pc), &lanes) in cycle.iter().flat_map(|cycle| &cycle.executed) {
             spinners.entry(warp).or_default().lanes |= lanes;
-            passed.entry(pc).or_insert(Site { warp, pc, lanes, calls: Default::default() });
+            passed.entry(pc).or_insert(Position { warp, pc, lanes, calls: Default::default() });
         }
         // A word that could be anything decides nothing, so nobody waits for it.
         for (&(warp, location), poll) in
@@ -219,7 +219,7 @@ fn groups(
     spinners: &Spinners,
 ) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
-    let mut add = |site: Site, state: State| {
+    let mut add = |site: Position, state: State| {
         let place = Place::new(program, &site);
         let is_like = |group: &&mut Group| {
             (&group.place.function, group.place.address) == (&place.function, place.address)
@@ -232,16 +232,19 @@ fn groups(
     };
     let mut placed = Lanes::NONE;
     for (location, poll) in &spinners.polls {
-        let site = Site { lanes: poll.site.lanes - placed, ..poll.site.clone() };
+        let site = Position { lanes: poll.site.lanes - placed, ..poll.site.clone() };
         placed |= site.lanes;
         add(site, State::Spinning { on: Some(location.describe(program)) });
     }
     for (position, path) in warp.flow.paths.iter().enumerate().rev() {
-        add(Site::new(warp, path.pc, (path.lanes & spinners.lanes) - placed), State::Spinning { on: None });
+        add(
+            Position::new(warp, path.pc, (path.lanes & spinners.lanes) - placed),
+            State::Spinning { on: None },
+        );
         let above = warp.flow.paths[position + 1..].iter().map(|path| path.lanes).collect();
         let ahead = if warp.flow.uses_tokens { above } else { spinners.lanes };
         add(
-            Site::new(warp, path.pc, path.lanes - spinners.lanes),
+            Position::new(warp, path.pc, path.lanes - spinners.lanes),
             waiting(program, cluster, block, warp, path, ahead),
         );
     }
@@ -295,13 +298,13 @@ fn word(
     poll: &Poll,
 ) -> Option<PolledWord> {
     use AtomicOp::{CompareSwap, Exchange, Or};
-    let atomic = |site: &Site| match program.op(site.pc)? {
+    let atomic = |site: &Position| match program.op(site.pc)? {
         Op::Atomic { op, .. } => Some(*op),
         _ => None,
     };
     // A plain store may have come since.
     let writer = recorder.writers.get(&location).filter(|(_, word)| *word == poll.held).map(|(site, _)| site);
-    let claims = |writer: &Site| {
+    let claims = |writer: &Position| {
         writer.pc == poll.site.pc
             || matches!(atomic(writer), Some(CompareSwap | Exchange | Or)) && poll.held != Some(0)
     };
@@ -323,7 +326,7 @@ fn trace(program: &Program, recorder: &Recorder, warps: &[WarpId]) -> Vec<(Place
     let mut events: Vec<_> =
         recorder.events.values().filter(|(_, site, _)| warps.contains(&site.warp)).collect();
     events.sort_by_key(|(time, ..)| *time);
-    let tell = |(_, site, event): &&(u64, Site, Event)| {
+    let tell = |(_, site, event): &&(u64, Position, Event)| {
         let what = match *event {
             Event::Split { others } => format!("branched away from {others}"),
             Event::Wait => "stopped to wait".to_owned(),

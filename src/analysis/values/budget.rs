@@ -22,9 +22,11 @@ impl Budget {
         !self.is_spent()
     }
 
-    pub fn left(&self) -> usize { self.0.get() }
+    pub fn left(&self) -> usize {
+        self.0.get()
+    }
 
- pub fn is_spent(&self) -> bool {
+    pub fn is_spent(&self) -> bool {
         self.0.get() == 0
     }
 }

@@ -5,7 +5,9 @@ use textwrap::core::display_width;
 
 use super::chart;
 use super::timeline::{self, Entry};
-use crate::explain::{Account, Chain, Frame, LaneState, Line, Listing, Look, Side, Trace, Verdict, Weight};
+use crate::explain::{
+    Account, Chain, Conclusion, Frame, LaneState, Line, Listing, Look, Side, Trace, Weight,
+};
 use crate::ir::WARP_SIZE;
 use crate::report::{counted, name_of, printable};
 
@@ -88,9 +90,9 @@ impl Page {
 
     fn side(&mut self, kernel: &str, side: &Side) {
         let tint = match side.verdict {
-            Verdict::Sound => AnsiColor::Green,
-            Verdict::Undecided | Verdict::Faulty => AnsiColor::Yellow,
-            Verdict::Deadlock => AnsiColor::Red,
+            Conclusion::Sound => AnsiColor::Green,
+            Conclusion::Undecided | Conclusion::Faulty => AnsiColor::Yellow,
+            Conclusion::Deadlock => AnsiColor::Red,
         };
         self.title(&format!("{kernel} on {} {}", side.target, side.headline), colour(tint).bold());
         self.paragraph("   ", &name_of(side.scheduling), DIM);
@@ -112,7 +114,7 @@ impl Page {
         let mut fixes: Vec<_> = side.reasons.iter().filter_map(|reason| reason.fix.as_deref()).collect();
         fixes.dedup();
         if !fixes.is_empty() {
-            self.heading(if side.verdict == Verdict::Sound { "To keep it so" } else { "The fix" });
+            self.heading(if side.verdict == Conclusion::Sound { "To keep it so" } else { "The fix" });
             fixes.iter().for_each(|fix| self.paragraph("  ", fix, PLAIN));
         }
     }

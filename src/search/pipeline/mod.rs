@@ -19,6 +19,7 @@ mod trial;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::analysis::Assumption;
 use crate::cfg::Cfg;
 use crate::ir::{InstrIndex, Module, Reconvergence};
 use crate::launch::{InvalidLaunch, Launch, LaunchOptions, ReadFile, Shape};
@@ -52,15 +53,6 @@ pub struct Checked {
     pub launches: Vec<Launch>,
     pub assumptions: BTreeSet<Assumption>,
     executed: Visits,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Assumption {
-    HostLaunches,
-    InferredBlock,
-    InferredCluster,
-    TensorBytes,
-    DeadDispatch,
 }
 
 pub struct Stall {
@@ -113,20 +105,6 @@ impl Checked {
     /// Also true of what [`Assumption::DeadDispatch`] sets aside.
     pub fn has_executed(&self, function: &std::sync::Arc<str>, instruction: InstrIndex) -> bool {
         self.executed.get(&(function.clone(), instruction)) == Some(&true)
-    }
-}
-
-impl fmt::Display for Assumption {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Assumption::HostLaunches => "the launches are those in this file",
-            Assumption::InferredBlock => "blocks have the size that the launch bounds or the roles imply",
-            Assumption::InferredCluster => "clusters have the shape that the barriers imply",
-            Assumption::DeadDispatch => {
-                "words in shared memory that choose a role take only the values that were seen"
-            }
-            Assumption::TensorBytes => "tensor copies bring the bytes that their barrier expects",
-        })
     }
 }
 

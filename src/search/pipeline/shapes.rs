@@ -1,7 +1,7 @@
 //! The shapes to try, from the best source at hand: the user, the host code, the attributes, or a guess.
 
-use super::Assumption;
 use super::trial::Subject;
+use crate::analysis::Assumption;
 use crate::ir::{Axis, Half, HostLaunch, Special, WARP_SIZE};
 use crate::launch::{Dim3, MAX_BLOCK_THREADS, Shape};
 

@@ -113,7 +113,9 @@ pub fn find(flow: &Flow, samples: &Samples, loops: &[(BlockId, Termination)]) ->
     for (header, termination) in loops {
         let Termination::Polls(slice) = termination else { continue };
         // With a counter no state comes twice, so running it alone shows nothing.
-        if slice.values.len() > MAX_VALUES || slice.carried(flow, *header).any(|phi| flow.step(phi, *header).is_some()) {
+        if slice.values.len() > MAX_VALUES
+            || slice.carried(flow, *header).any(|phi| flow.step(phi, *header).is_some())
+        {
             continue;
         }
         // The loop around a wait adds nothing to it, unless it also tries to take the word.
@@ -122,12 +124,14 @@ pub fn find(flow: &Flow, samples: &Samples, loops: &[(BlockId, Termination)]) ->
             continue;
         }
         let (threads, start) = (threads(flow, samples, slice), flow.budget.left());
- let mut effort = EFFORT;
- 'threads: for thread in threads {
+        let mut effort = EFFORT;
+        'threads: for thread in threads {
             let contents = contents_to_try(flow, slice, &thread);
             let mut tries = FxHashMap::<Vec<BlockId>, usize>::default();
             for failing in memories(flow, slice, &contents) {
- if start - flow.budget.left() > effort { break 'threads; }
+                if start - flow.budget.left() > effort {
+                    break 'threads;
+                }
                 let run = isolation::run(flow, slice, &thread, |event, _| {
                     failing.get(&event).copied().unwrap_or(0)
                 });
@@ -196,8 +200,8 @@ fn contents_to_try(flow: &Flow, slice: &Slice, thread: &Thread) -> Vec<u64> {
     let mentioned: Vec<_> =
         thread.words.iter().filter(|(id, _)| !is_address(**id)).map(|(_, &word)| word).collect();
     let mut computed: Vec<_> = slice.values.iter().collect();
- computed.sort();
- let offsets = computed.into_iter().map(|&id| flow.values.sum_of(id).constant.wrapping_neg());
+    computed.sort();
+    let offsets = computed.into_iter().map(|&id| flow.values.sum_of(id).constant.wrapping_neg());
     let neighbours = mentioned.iter().flat_map(|word| [word.wrapping_add(1), word.wrapping_sub(1)]);
     let is_wide = slice.reads.iter().any(|&read| flow.memory(read).width.bytes() >= 8);
     let mut contents = Vec::new();

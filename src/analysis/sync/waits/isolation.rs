@@ -198,7 +198,7 @@ pub fn run_with_help(
         }
         machine.phis.extend(entering);
         flow.budget.spend(machine.computed.len());
- machine.computed.clear();
+        machine.computed.clear();
         block = next;
     }
     if !matches!(outcome, Outcome::Spins(_)) {

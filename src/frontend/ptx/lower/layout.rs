@@ -25,7 +25,7 @@ pub enum Home {
 
 /// Where a variable is declared.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Site<'a> {
+pub enum Whereabouts<'a> {
     Module(&'a str),
     /// A routine, and the number of the statement.
     Body(&'a str, usize),
@@ -34,7 +34,7 @@ pub enum Site<'a> {
 }
 
 pub struct Layout<'a> {
-    homes: FxHashMap<Site<'a>, Home>,
+    homes: FxHashMap<Whereabouts<'a>, Home>,
     /// Where dynamic shared memory begins.
     pub static_shared_bytes: u32,
     /// The device functions that an indirect call may reach, as positions in the file.
@@ -67,7 +67,7 @@ impl<'a> Layout<'a> {
         // Any kernel may use what the module and the device functions declare, so that comes first.
         let mut common = Extent::default();
         for variable in file.variables.iter().filter(|variable| !is_dynamic(variable)) {
-            layout.place(Site::Module(variable.name), variable, variable.space, &mut common);
+            layout.place(Whereabouts::Module(variable.name), variable, variable.space, &mut common);
         }
         of_kind(FunctionKind::Device)
             .for_each(|(_, routine)| layout.place_routine(routine, &values, &mut common));
@@ -79,34 +79,40 @@ impl<'a> Layout<'a> {
         }
         layout.static_shared_bytes = shared.next_multiple_of(DYNAMIC_SHARED_ALIGNMENT) as u32;
         for variable in file.variables.iter().filter(is_dynamic) {
-            layout.homes.insert(Site::Module(variable.name), Home::Shared(layout.static_shared_bytes));
+            layout.homes.insert(Whereabouts::Module(variable.name), Home::Shared(layout.static_shared_bytes));
         }
         layout
     }
 
-    pub fn home(&self, site: Site<'a>) -> Option<Home> {
-        self.homes.get(&site).copied()
+    pub fn home(&self, whereabouts: Whereabouts<'a>) -> Option<Home> {
+        self.homes.get(&whereabouts).copied()
     }
 
     fn place_routine(&mut self, routine: &Routine<'a>, values: &FxHashSet<&str>, extent: &mut Extent) {
         let places = kernel_parameters(routine);
         for (index, parameter) in routine.signature.parameters.iter().enumerate() {
-            let site = Site::Signature(routine.name, parameter.name);
+            let whereabouts = Whereabouts::Signature(routine.name, parameter.name);
             if let Some(places) = &places {
-                self.homes.insert(site, Home::Parameter(places[index].offset));
+                self.homes.insert(whereabouts, Home::Parameter(places[index].offset));
             } else if parameter.space == StateSpace::Parameter && values.contains(parameter.name) {
                 // Taking the address of a device function's parameter puts it on the stack.
-                self.place(site, parameter, StateSpace::Local, extent);
+                self.place(whereabouts, parameter, StateSpace::Local, extent);
             }
         }
         for (number, statement) in routine.body.iter().enumerate() {
             if let Statement::Declare(variable) = statement {
-                self.place(Site::Body(routine.name, number), variable, variable.space, extent);
+                self.place(Whereabouts::Body(routine.name, number), variable, variable.space, extent);
             }
         }
     }
 
-    fn place(&mut self, site: Site<'a>, variable: &Declaration, space: StateSpace, extent: &mut Extent) {
+    fn place(
+        &mut self,
+        whereabouts: Whereabouts<'a>,
+        variable: &Declaration,
+        space: StateSpace,
+        extent: &mut Extent,
+    ) {
         let home = match space {
             StateSpace::Shared => {
                 let start = extent.shared.next_multiple_of(variable.alignment);
@@ -120,7 +126,7 @@ impl<'a> Layout<'a> {
             StateSpace::Global | StateSpace::Constant => Home::Symbol,
             StateSpace::Register | StateSpace::Parameter => return,
         };
-        self.homes.insert(site, home);
+        self.homes.insert(whereabouts, home);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::layout::{Home, Layout, Site};
+use super::layout::{Home, Layout, Whereabouts};
 use super::value::{Wide, Words, extend, field, pack};
 use super::{Lowering, special};
 use crate::frontend::ptx::operand::Operand;
@@ -74,7 +74,7 @@ impl<'s, 'a> Scopes<'s, 'a> {
         }
         let mut scopes = Scopes { routine, layout, labels, open: vec![Default::default()] };
         for declaration in routine.signature.parameters.iter().chain(&routine.signature.results) {
-            scopes.bind(declaration, Site::Signature(routine.name, declaration.name), registers);
+            scopes.bind(declaration, Whereabouts::Signature(routine.name, declaration.name), registers);
         }
         scopes
     }
@@ -88,13 +88,22 @@ impl<'s, 'a> Scopes<'s, 'a> {
     }
 
     pub fn declare(&mut self, declaration: &'s Declaration<'a>, statement: usize, registers: &mut Registers) {
-        self.bind(declaration, Site::Body(self.routine.name, statement), registers);
+        self.bind(declaration, Whereabouts::Body(self.routine.name, statement), registers);
     }
 
-    fn bind(&mut self, declaration: &'s Declaration<'a>, site: Site<'a>, registers: &mut Registers) {
+    fn bind(
+        &mut self,
+        declaration: &'s Declaration<'a>,
+        whereabouts: Whereabouts<'a>,
+        registers: &mut Registers,
+    ) {
         registers.declarations += 1;
-        let binding =
-            Binding { declaration, home: self.layout.home(site), id: registers.declarations, member: 0 };
+        let binding = Binding {
+            declaration,
+            home: self.layout.home(whereabouts),
+            id: registers.declarations,
+            member: 0,
+        };
         if let Some((_, names)) = self.open.last_mut() {
             names.insert(declaration.name, binding);
         }
@@ -124,7 +133,7 @@ impl<'s, 'a> Scopes<'s, 'a> {
     }
 
     pub fn home(&self, name: &'a str) -> Option<Home> {
-        self.binding(name).map_or_else(|| self.layout.home(Site::Module(name)), |binding| binding.home)
+        self.binding(name).map_or_else(|| self.layout.home(Whereabouts::Module(name)), |binding| binding.home)
     }
 }
 

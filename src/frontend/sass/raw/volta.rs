@@ -12,19 +12,19 @@ const PT: usize = 7;
 pub fn decode(code: &[u8], arch: Arch) -> Option<Vec<RawInstruction>> {
     let (words, []) = code.as_chunks::<16>() else { return None };
     let decode = |(position, word): (usize, &[u8; 16])| {
-        Word { bits: u128::from_le_bytes(*word), position, arch }.decode()
+        Encoding { bits: u128::from_le_bytes(*word), position, arch }.decode()
     };
     words.iter().enumerate().map(decode).collect()
 }
 
 #[derive(Clone, Copy)]
-struct Word {
+struct Encoding {
     bits: u128,
     position: usize,
     arch: Arch,
 }
 
-impl Word {
+impl Encoding {
     fn decode(self) -> Option<RawInstruction> {
         use RawKind::*;
         let none = Registers::default();
