@@ -156,7 +156,7 @@ mod tests {
             ("_Z1kIiEvPT_i", "T, int"),
             ("_Z1kIfEvPT_i", "T, int"),
             ("_Z1kIN1a1BEEvPT_S3_", "T, T"),
-            ("_Z1kILi4EEv3BoxIXT_EE", "Box"),
+            ("_Z1kILi4EEv3BoxIXT_EE", "Box<>"),
             ("plain", ""),
         ] {
             assert_eq!(declared_parameters(symbol), expected, "{symbol}");

@@ -178,7 +178,8 @@ fn wild_accesses_fault_and_unmodelled_code_is_inconclusive() {
         ("BPT.TRAP 0x1", Outcome::Fault),
         (".again: MOV R4, 0x20; CALL.REL.NOINC `(.again); EXIT", Outcome::Fault),
         ("FROB R0; EXIT", Outcome::Inconclusive),
-        ("HMMA.1688.F32 R0, R4, R6, R0; EXIT", Outcome::Inconclusive),
+        ("HMMA.1688.F32 R0, R4, R6, R0; EXIT", Outcome::Finished),
+        ("HMMA.1688.F32 R0, R4, R6, R0; LDS R0, [R0]; EXIT", Outcome::Inconclusive),
         ("LDC R2, c[0x3][0x0]; LDS R0, [R2]; EXIT", Outcome::Inconclusive),
     ] {
         assert_eq!(outcome(90, code, 1, 32), expected, "{code}");
