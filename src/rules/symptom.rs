@@ -1,6 +1,6 @@
 //! How a rule's fault shows when the kernel runs.
 
-use super::{Finding, Label, Rule};
+use super::{Finding, Label, Role, Rule};
 use crate::sim::{Group, Place, State, Witness};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,12 +59,13 @@ impl Finding {
         witness: &'w Witness,
         is_at: impl Fn(&Label, &Place) -> bool,
     ) -> Option<&'w Group> {
+        let looping = || self.labels[..1].iter().chain(self.labels.iter().filter(|it| it.role == Role::Spin));
         let stuck = witness.groups.iter().filter(|&group @ Group { place, .. }| {
             // Spinning lanes are shown at one read of their loop, which may have several.
             let passes_it = |other: &Place| {
                 other.warp == place.warp
                     && !(other.lanes & place.lanes).is_empty()
-                    && is_at(&self.labels[0], other)
+                    && looping().any(|label| is_at(label, other))
             };
             self.rule.symptom().fits(group, witness)
                 && (self.labels.iter().any(|label| is_at(label, place))

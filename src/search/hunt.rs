@@ -130,7 +130,9 @@ impl Round<'_> {
             for number in others.into_iter().filter(|_| !numbers.is_empty()) {
                 let other = self.attempt(resized.with(|guess| guess.number = number));
                 // Where the usual number leads nowhere, this one is used from now on.
-                if !is_finished && other.as_ref().is_some_and(Attempt::has_finished) {
+                if !is_finished
+                    && other.as_ref().is_some_and(|it| it.has_finished() && it.reached.contains(&true))
+                {
                     guess.number = number;
                 }
                 other.into_iter().for_each(|other| self.keep(other));

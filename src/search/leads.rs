@@ -20,6 +20,7 @@ pub struct Leads {
     pub thread_axes: [bool; 2],
     pub block_axes: [bool; 2],
     pub knows_grid: bool,
+    pub knows_blocks: bool,
     /// Whether some suspect is a loop, so that blocks may depend on each other and on the schedule.
     pub has_spins: bool,
 }
@@ -63,6 +64,7 @@ impl Leads {
             thread_axes: [Axis::Y, Axis::Z].map(|axis| flow.uses_axis(axis)),
             block_axes: [Axis::Y, Axis::Z].map(|axis| flow.uses(|special| special == Special::BlockId(axis))),
             knows_grid: flow.uses(|special| matches!(special, Special::GridDim(_))),
+            knows_blocks: flow.uses(|special| matches!(special, Special::GridDim(_) | Special::BlockId(_))),
             has_spins,
         }
     }

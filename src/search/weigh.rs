@@ -106,11 +106,12 @@ impl Round<'_> {
     /// Whether the attempt shows the wait to do its job: it ends although there is another thread to wait for.
     pub fn works(&self, attempt: &Attempt, suspect: usize) -> bool {
         let shape = attempt.probe.launch.shape;
-        let has_company =
-            match self.bench.suspects[suspect].spin.as_ref().is_some_and(|spin| spin.is_in_shared_memory) {
-                true => shape.block.count() > WARP_SIZE as u64,
-                false => shape.grid.count() > 1,
-            };
+        let has_company = match &self.bench.suspects[suspect].spin {
+            Some(spin) if spin.is_in_shared_memory => shape.block.count() > WARP_SIZE as u64,
+            // A kernel that cannot tell blocks apart may be meant for one.
+            Some(spin) if !spin.takes && !self.bench.leads.knows_blocks => shape.threads() > 1,
+            _ => shape.grid.count() > 1,
+        };
         attempt.has_finished()
             && attempt.reached[suspect]
             && (has_company || attempt.spun[suspect] || self.is_declared(shape))
@@ -284,7 +285,9 @@ impl Round<'_> {
         let is_overdrawn = |word: &PolledWord| {
             is_global && (-(shape.threads() as i64)..0).contains(&i64::from(word.value as i32))
         };
-        if is_untouched && spins().any(|(_, spin)| spin.claims) || witness.words.iter().any(is_overdrawn) {
+        if spins().any(|(_, spin)| is_untouched && spin.claims || spin.has_preset_half)
+            || witness.words.iter().any(is_overdrawn)
+        {
             return Err(Some(Doubt::Outside));
         }
         let counts = |other: &&Attempt| !self.is_declared(shape) || other.probe.guess.is_plain();

@@ -258,6 +258,18 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
+    /// What is left by a store that may or may not have happened.
+    pub fn store_unknown(&mut self, access: &Access, lanes: Lanes) -> Result<(), Stop> {
+        let addresses = self.addresses(access, lanes)?;
+        for lane in lanes.iter() {
+            let at = self.locate(access, addresses[lane], false)?;
+            for index in 0..access.width.bytes().div_ceil(4) as usize {
+                self.put(if index == 0 { at } else { at.word(index) }, lane, access.width, None);
+            }
+        }
+        Ok(())
+    }
+
     fn note_write(&mut self, at: Location, lane: usize, word: Option<u32>) {
         self.note(Event::Write { location: at.word(0), word }, Lanes::only(lane));
     }

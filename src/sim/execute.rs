@@ -146,6 +146,12 @@ impl Executor<'_, '_> {
             (Op::Opaque { outputs, .. }, _) => {
                 outputs.iter().for_each(|&reg| self.warp.registers.write(reg, &Value::UNKNOWN, undecided))
             }
+            // Data that decides only whether a result is stored need not be known.
+            (Op::Store { access, .. }, None)
+                if access.coherence == Coherence::Plain && self.clock.is_some() =>
+            {
+                self.store_unknown(access, undecided).map_err(|_| Stop::Undecided)?
+            }
             (_, Some(true)) => lanes |= undecided,
             (_, Some(false)) => {}
             (_, None) => return Err(Stop::Undecided),

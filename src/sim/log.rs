@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::execute::Executor;
-use super::mbarrier::{Mbarrier, Refusal};
+use super::mbarrier::{Layout, Mbarrier, Refusal};
 use super::record::{Location, Position};
 use super::{Lanes, WarpId};
 
@@ -144,9 +144,13 @@ impl SyncLog {
         }
     }
 
-    /// Ampere sets an mbarrier up with a plain store, and tests it with a plain load. Such a load has
+    /// A plain store may set an mbarrier up, and Ampere tests it with a plain load. Such a load has
     /// passed unless its warp goes on to repeat it, or never does anything else.
-    pub(super) fn recognise_plain_accesses(&mut self) {
+    pub(super) fn recognise_plain_accesses(&mut self, layout: Layout) {
+        let has_inits = self.events.iter().any(|event| event.act == Act::Init);
+        if layout != Layout::Ampere && has_inits {
+            return;
+        }
         let mut states = FxHashMap::<Location, (u32, Mbarrier, bool)>::default();
         for event in &self.events {
             if let (Some(Barrier::Memory(at)), Some(state)) = (event.barrier, event.state) {
@@ -159,6 +163,7 @@ impl SyncLog {
             if let Act::Access { words, reads, writes } = &event.act
                 && let at = (Location { address: words[0].address & !7, ..words[0] })
                 && let Some((phase, state, is_set_up)) = states.get_mut(&at)
+                && (layout == Layout::Ampere || *writes && !*is_set_up)
             {
                 let parity = Some(*phase % 2 == 1);
                 (event.barrier, event.phase, event.state) = (Some(Barrier::Memory(at)), *phase, Some(*state));
@@ -176,7 +181,7 @@ impl SyncLog {
                     true,
                 );
             }
-            if matches!(event.act, Act::Land { .. } | Act::Complete) {
+            if layout != Layout::Ampere || matches!(event.act, Act::Land { .. } | Act::Complete) {
                 continue;
             }
             let (warp, tested) =

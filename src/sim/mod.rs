@@ -311,9 +311,7 @@ pub fn run_slice<'a>(
     let log = program.read_log.take().unwrap_or_default().into_inner();
     let reads = log.resolve(module, |address| program.source_of(address));
     let (branch_order, mut sync) = (program.branch_order, sync.unwrap_or_default());
-    if program.mbarrier_layout == mbarrier::Layout::Ampere {
-        sync.recognise_plain_accesses();
-    }
+    sync.recognise_plain_accesses(program.mbarrier_layout);
     let global = (!machine.device.has_unknown_writes).then_some(machine.global);
     Run {
         split_barrier,

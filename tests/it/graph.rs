@@ -94,7 +94,9 @@ fn differences(ours: &Graph, theirs: &Graph) -> Vec<String> {
         let mnemonic = text.split([' ', '.']).find(|word| !word.starts_with(['@', '{']) && !word.is_empty());
         let agrees = match mnemonic.unwrap() {
             "CALL" | "CAL" | "JCAL" => {
-                own.iter().all(|next| theirs.texts.contains_key(next)) && !own.is_empty()
+                // A failed assertion, which is called through a register, does not return.
+                let asserts = text.contains("__assertfail") || text.contains("ABS.NOINC R");
+                own.iter().all(|next| theirs.texts.contains_key(next)) && (asserts || !own.is_empty())
             }
             "RET" => own.is_superset(&other),
             "BPT" => own.is_subset(&other),

@@ -75,6 +75,8 @@ pub struct Spin {
     /// It tries to take a word, and whether that is the same one each time.
     pub claims: bool,
     pub takes: bool,
+    /// Threads count in the upper half of a wide word, which leaves the lower one to the host.
+    pub has_preset_half: bool,
     /// Some other write could give that word back.
     pub has_release: bool,
     /// The kernel's own threads are meant to end it, not the host or another kernel.
@@ -248,12 +250,27 @@ impl Kernel<'_> {
         };
         let mut kinds =
             writes.iter().filter(|&&write| !is_set_up(write)).map(|&write| &flow.memory(write).operation);
+        let is_swap = |write| {
+            matches!(flow.memory(write).operation, Operation::Atomic { op: AtomicOp::CompareSwap, .. })
+        };
+        let comes_after = |write: EventId| {
+            flow.may_lead_to(poll, write)
+                || cfg
+                    .loops_around(slice.header)
+                    .any(|outer| cfg.loop_contains(outer, flow[write].point.block))
+        };
+        let adds = |write: EventId| match &flow.memory(write).operation {
+            Operation::Atomic { op: AtomicOp::Add, operand, .. } => &operand[..],
+            _ => &[],
+        };
+        let counts_in_upper_half = |&write: &EventId| matches!(adds(write), [ValueId::FALSE, _]);
         let is_found = self.waits.iter().any(|wait| wait.slice.header == slice.header);
         let spin = Spin {
             reads: slice.reads.iter().map(|&read| flow[read].point).collect(),
             retries: self.retries(slice.header),
             is_in_shared_memory: word.space == Space::Shared,
-            claims: takes(&poll),
+            claims: takes(&poll) || writes.iter().any(|&write| is_swap(write) && comes_after(write)),
+            has_preset_half: word.space != Space::Shared && writes.iter().any(counts_in_upper_half),
             takes: takes(&poll) && slice.is_input(flow, word.address),
             has_release: writes.iter().any(|&write| flow.memory(write).operation != word.operation),
             is_self_served: word.space == Space::Shared

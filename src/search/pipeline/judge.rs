@@ -14,6 +14,7 @@ use crate::launch::Launch;
 use crate::sim::{Act, Barrier, Ending, Hold, Interleaving, Options, Run, SyncEvent, WarpId};
 
 const MAX_REPLAYS: usize = 24;
+const MAX_PEEKS: usize = 4;
 const SHARED_GRAIN: u64 = 1 << 10;
 
 pub enum Judgement {
@@ -224,6 +225,7 @@ impl<'m> Subject<'m> {
         let mut holds: Vec<Hold> = doubts.iter().flat_map(|doubt| doubt.holds(events)).collect();
         holds.dedup();
         holds.truncate(MAX_REPLAYS);
+        holds.extend(order::failed_peeks(events).into_iter().take(MAX_PEEKS));
         holds.extend((!doubts.is_empty()).then_some(Hold::Completions));
         // A clock does not tell the lanes of a warp apart, so their other order is run as well.
         let reversed = Options {

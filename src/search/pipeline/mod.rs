@@ -251,6 +251,13 @@ impl<'m> Subject<'m> {
                 if is_hang { phases(trial) } else { 0 },
             ))
         });
+        // The shape that is meant may get further than any that stalls, and then follow a made-up pointer.
+        let went_astray = |trial: &&Trial| {
+            matches!(&trial.run.ending, Ending::Fault(incident) if incident.address.is_some())
+                && firsts[0].has_stalled()
+                && phases(trial) > phases(&firsts[0])
+        };
+        let open = open.or_else(|| firsts.iter().find(went_astray).map(Trial::obstacle));
         let mut first_result = None;
         for first in firsts.into_iter().take(MAX_CLIMBS) {
             // Another shape is worth a climb only if it starts better.

@@ -220,3 +220,20 @@ impl Doubt {
         }
     }
 }
+
+/// For each test that failed and was not repeated at once, the hold under which it may succeed.
+pub fn failed_peeks(events: &[SyncEvent]) -> Vec<Hold> {
+    let (mut latest, mut seen) = (FxHashMap::<WarpId, &SyncEvent>::default(), FxHashSet::default());
+    let mut holds = Vec::new();
+    for event in events.iter().filter(|event| !matches!(event.act, Act::Land { .. } | Act::Complete)) {
+        if let Some(last) = latest.insert(event.warp(), event)
+            && matches!(last.act, Act::Miss { parity: Some(_) })
+            && last.barrier != event.barrier
+            && last.lanes() == event.lanes()
+            && seen.insert(last.instruction())
+        {
+            holds.push(Hold::Warp { warp: last.warp(), after: last.ordinal });
+        }
+    }
+    holds
+}

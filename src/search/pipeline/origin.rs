@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::slice::sites;
 use crate::cfg::{BlockId, Cfg, Point};
 use crate::ir::{Access, Bank, Expr, Half, Instruction, Op, Prim, Reg, Space, Special};
 
@@ -15,6 +16,23 @@ pub fn slot(reg: Reg) -> usize {
         Reg::Predicate(index) => 360 + index.min(7) as usize,
         Reg::UniformPredicate(index) => 368 + usize::from(index.min(7)),
         Reg::Flag(flag) => 376 + flag as usize,
+    }
+}
+
+/// The value of `expr` just before `site`, if its block fixes that. A debug build finds each parameter so.
+pub fn constant_at(cfg: &Cfg, site: Point, expr: &Expr) -> Option<u32> {
+    match expr {
+        Expr::Apply(prim, terms) => {
+            let words: Option<Vec<_>> = terms.iter().map(|term| constant_at(cfg, site, term)).collect();
+            Some(prim.eval(&words?))
+        }
+        Expr::Reg(reg) => {
+            let earlier = sites(cfg, site.block).filter(|it| it.instruction < site.instruction);
+            let write = earlier.map(|it| cfg.instruction(it)).rfind(|it| it.op.outputs().contains(reg))?;
+            let (Op::Compute(writes), None) = (&write.op, &write.guard) else { return None };
+            writes.iter().find(|(written, _)| written == reg)?.1.constant()
+        }
+        _ => expr.constant(),
     }
 }
 
@@ -65,6 +83,8 @@ pub struct Origins {
 
 /// The origins just before one instruction.
 pub struct Here<'o> {
+    cfg: &'o Cfg<'o>,
+    site: Point,
     state: &'o State,
     pairs: &'o mut Vec<u32>,
 }
@@ -103,7 +123,7 @@ impl Origins {
         for index in cfg[block].instructions.clone() {
             let site = Point { block, instruction: index };
             let (instruction, mut here) =
-                (cfg.instruction(site), Here { state: &state, pairs: &mut self.pairs });
+                (cfg.instruction(site), Here { cfg, site, state: &state, pairs: &mut self.pairs });
             visit(site, instruction, &mut here);
             let results: smallvec::SmallVec<[(Reg, Origin); 4]> = match &instruction.op {
                 Op::Compute(writes) => writes.iter().map(|(reg, value)| (*reg, here.of(value))).collect(),
@@ -143,11 +163,13 @@ impl Here<'_> {
             Expr::Special(Special::SharedWindow(Half::High)) => Origin::SHARED,
             Expr::Special(Special::LocalWindow(Half::High)) => Origin::LOCAL,
             Expr::Special(Special::BlockDim(_)) => Origin::BLOCK_SIZE,
-            Expr::Bank(Bank::Parameters, offset) => Origin::PARAMETER.with(match offset.constant() {
-                Some(offset) if offset % 8 == 4 => self.pair(offset - 4),
-                Some(_) => Origin::NONE,
-                None => Origin::GLOBAL,
-            }),
+            Expr::Bank(Bank::Parameters, offset) => {
+                Origin::PARAMETER.with(match constant_at(self.cfg, self.site, offset) {
+                    Some(offset) if offset % 8 == 4 => self.pair(offset - 4),
+                    Some(_) => Origin::NONE,
+                    None => Origin::GLOBAL,
+                })
+            }
             Expr::Symbol(..) | Expr::Bank(..) | Expr::Special(Special::GridWorkspace(_)) => Origin::VARIABLE,
             Expr::Const(_) | Expr::Special(_) => Origin::NONE,
             // The high word of a pointer survives only in a sum or a choice.

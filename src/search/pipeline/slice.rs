@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::origin::{Origin, Origins, REGISTERS, slot};
+use super::origin::{Origin, Origins, REGISTERS, constant_at, slot};
 use crate::cfg::{BlockId, Cfg, End, Point};
 use crate::ir::{
     Access, AtomicOp, Bank, BranchWhen, Coherence, Expr, Function, InstrIndex, MbarrierOp, Op, Reg, Special,
@@ -149,6 +149,14 @@ impl<'m> Slicer<'_, 'm> {
             });
         }
         self.needs.pointers = origins.pointers(followed);
+
+        // A debug build for Blackwell sets its mbarriers up with plain stores.
+        let ops = || cfg.blocks().flat_map(|block| sites(cfg, block)).map(|site| &cfg.instruction(site).op);
+        if ops().any(|op| matches!(op, Op::Mbarrier { .. }))
+            && !ops().any(|op| matches!(op, Op::Mbarrier { op: MbarrierOp::Init { .. }, .. }))
+        {
+            self.wanted = Origin::SHARED;
+        }
     }
 
     /// Keeps the exits of a loop that depend on a word which it reads again and again.
@@ -235,16 +243,18 @@ impl<'m> Slicer<'_, 'm> {
                 Expr::Reg(reg) => live.set(*reg, true),
                 Expr::Special(special) => _ = self.needs.specials.insert(*special),
                 Expr::Bank(Bank::Parameters, offset) => {
-                    self.needs.words.extend(offset.constant().map(|offset| offset & !3))
+                    self.needs.words.extend(constant_at(self.cfg, site, offset).map(|offset| offset & !3))
                 }
                 _ => {}
             });
         }
+        let is_lost = |memories: Origin| memories.with(Origin::GLOBAL) == memories;
+        self.needs.follows_lost_pointer |= is_read && is_lost(traffic.writes) && !matches!(op, Op::Async(_));
         if is_used || is_read && matches!(op, Op::Async(_)) {
+            self.needs.follows_lost_pointer |= is_lost(traffic.reads);
             self.wanted = self.wanted.with(traffic.reads);
             let is_strong = matches!(op, Op::Load { access, .. } | Op::Atomic { access, .. } if matches!(access.coherence, Coherence::Strong(_)));
             self.needs.reads_global |= traffic.reads.meets(Origin::GLOBAL);
-            self.needs.follows_lost_pointer |= traffic.reads.with(Origin::GLOBAL) == traffic.reads;
             self.needs.shares_global |= traffic.reads.meets(Origin::GLOBAL) && is_strong;
         }
         true
