@@ -29,20 +29,16 @@ fn report(project: &Project, line: &str) -> Value {
     report
 }
 
-/// A build must fail if, and only if, the fixture says so.
-fn build(project: &Project, target: &str, number: usize, file: &str) {
+/// A build must fail if, and only if, the fixture says so. Gives the complaint if not.
+fn build(project: &Project, target: &str, number: usize, file: &str) -> Option<String> {
     let source = fs::read_to_string(file).unwrap();
     let mut excused =
         source.lines().filter_map(|line| line.strip_prefix("// does not build for ")?.split_once(": "));
     let must_fail = excused.any(|(targets, _)| targets.split(", ").any(|it| it == target));
     let (mut nvcc, cubin) = (project.cuda.tool("nvcc"), format!("{number}.cubin"));
     let run = Run::of(project.enter(nvcc.args(["-I.", "-cubin", "-arch", target, "-o", &cubin, file])));
-    assert_eq!(
-        run.status != Some(0),
-        must_fail,
-        "`// does not build for` is wrong on {target} in {file}:\n{}",
-        run.stderr
-    );
+    ((run.status != Some(0)) != must_fail)
+        .then(|| format!("`// does not build for` is wrong on {target} in {file}:\n{}", run.stderr))
 }
 
 #[test]
@@ -52,7 +48,10 @@ fn every_fixture_gets_the_same_report_without_the_filter() {
     GENERATIONS.par_iter().for_each(|target| {
         let project = Project::new(Cuda::V12);
         project.write("warplock.cuh", project.warplock("header").stdout);
-        sources.iter().enumerate().for_each(|(number, source)| build(&project, target, number, source));
+        let builds =
+            sources.iter().enumerate().map(|(number, source)| build(&project, target, number, source));
+        let complaints: String = builds.flatten().collect();
+        assert!(complaints.is_empty(), "{complaints}");
         fs::remove_file(project.path("warplock.cuh")).unwrap();
         assert_eq!(report(&project, "."), report(&project, ". --no-filter"), "{target}");
     });

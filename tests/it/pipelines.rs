@@ -162,10 +162,9 @@ fn a_sound_pipeline_is_checked_for_launches_that_run() {
     assert_eq!(items(&report["kernels"]).len(), 6);
     for kernel in items(&report["kernels"]) {
         let (name, launch) = (text(&kernel["kernel"]), text(&kernel["launches"][0]));
-        assert_eq!(
-            simulate(&project, &format!("roles.cubin --kernel {name} {launch}"))["outcome"],
-            "finished"
-        );
+        // What a tensor copy brings is unknown, and there it decides where a result goes.
+        let ending = if name == "tiles_sound" { "inconclusive" } else { "finished" };
+        assert_eq!(simulate(&project, &format!("roles.cubin --kernel {name} {launch}"))["outcome"], ending);
         let assumes_bytes =
             items(&kernel["assumptions"]).iter().any(|it| text(it).starts_with("tensor copies"));
         assert_eq!(assumes_bytes, name == "tiles_sound");

@@ -42,8 +42,11 @@ impl Inputs {
         let is_whole = |&offset: &u32| holder(offset).is_some_and(|it| it.size - (offset - it.offset) >= 8);
         let mut pointers: BTreeSet<u32> = needs.pointers.iter().copied().filter(is_whole).collect();
         // A pointer may get to its access by ways that are not followed, such as the stack.
-        let wide = all.iter().filter(|it| it.size == 8 && it.offset % 8 == 0);
-        pointers.extend(wide.map(|it| it.offset).filter(|offset| {
+        let wide: Vec<u32> = match kernel.parameters {
+            Some(_) => all.iter().filter(|it| it.size == 8).map(|it| it.offset).collect(),
+            None => needs.words.iter().copied().collect(),
+        };
+        pointers.extend(wide.into_iter().filter(|offset| offset % 8 == 0).filter(|offset| {
             !needs.words.contains(offset) || needs.follows_lost_pointer && needs.words.contains(&(offset + 4))
         }));
         let is_high_half = |offset: u32| offset % 8 == 4 && holder(offset).is_some_and(|it| it.size == 8);

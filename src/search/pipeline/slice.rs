@@ -122,10 +122,16 @@ impl<'m> Slicer<'_, 'm> {
 
     /// Keeps what synchronises, and notes where each access goes.
     fn survey(&mut self, origins: &mut Origins) {
-        let (cfg, mut followed) = (self.cfg, Origin::NONE);
+        let (cfg, mut followed, distances) = (self.cfg, Origin::NONE, self.distances());
         for block in cfg.blocks() {
+            let may_trap = cfg[block].end.successors().any(|next| distances[next.index()] == u32::MAX);
             origins.walk(cfg, block, |site, instruction, here| {
-                if synchronises(&instruction.op) {
+                // A kernel's own check of its block rules out guessed shapes, however far the whole kernel gets.
+                let checks_block = may_trap && site == cfg.last(block) && {
+                    let tested = here.of_all(&instruction.guard);
+                    tested.meets(Origin::BLOCK_SIZE) && !tested.meets(Origin::PARAMETER)
+                };
+                if checks_block || synchronises(&instruction.op) {
                     self.keep(site);
                 }
                 let is_data = matches!(&instruction.op, Op::Store { words, .. } | Op::Atomic { operand: words, .. }
