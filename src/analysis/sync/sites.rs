@@ -250,8 +250,9 @@ impl Kernel<'_> {
         };
         let mut kinds =
             writes.iter().filter(|&&write| !is_set_up(write)).map(|&write| &flow.memory(write).operation);
-        let is_swap = |write| {
+        let is_claim = |write| {
             matches!(flow.memory(write).operation, Operation::Atomic { op: AtomicOp::CompareSwap, .. })
+                || takes(&write) && self.waits.iter().any(|wait| wait.slice.polls.contains(&write))
         };
         let comes_after = |write: EventId| {
             flow.may_lead_to(poll, write)
@@ -269,7 +270,7 @@ impl Kernel<'_> {
             reads: slice.reads.iter().map(|&read| flow[read].point).collect(),
             retries: self.retries(slice.header),
             is_in_shared_memory: word.space == Space::Shared,
-            claims: takes(&poll) || writes.iter().any(|&write| is_swap(write) && comes_after(write)),
+            claims: takes(&poll) || writes.iter().any(|&write| is_claim(write) && comes_after(write)),
             has_preset_half: word.space != Space::Shared && writes.iter().any(counts_in_upper_half),
             takes: takes(&poll) && slice.is_input(flow, word.address),
             has_release: writes.iter().any(|&write| flow.memory(write).operation != word.operation),
