@@ -383,8 +383,15 @@ impl<'m> Builder<'_, 'm> {
         opaque_calls.iter_mut().for_each(|point| renumber(&mut point.block));
         opaque_calls.sort();
         let (dominance, loops) = (Dominance::new(&blocks), Loops::new(&blocks));
-        let mut cfg =
-            Cfg { blocks, contexts: self.contexts, dominance, loops, opaque_calls, problems: self.problems };
+        let mut cfg = Cfg {
+            ancestors: vec![Default::default(); blocks.len()],
+            blocks,
+            contexts: self.contexts,
+            dominance,
+            loops,
+            opaque_calls,
+            problems: self.problems,
+        };
         if matches!(cfg[BlockId::ENTRY].function.reconvergence, Reconvergence::PostDominator { .. }) {
             cfg.mark_post_dominators();
         }

@@ -14,6 +14,7 @@ mod tree;
 mod tests;
 
 use std::ops::{Index, Range};
+use std::sync::OnceLock;
 
 use crate::ir::{ConvergenceBarrier, Function, Instruction, SourceLine};
 pub use build::{ASSERTION_FAILURE, CallTargets, Program, TooLarge};
@@ -107,6 +108,7 @@ pub struct Cfg<'m> {
     contexts: Contexts<'m>,
     dominance: Dominance,
     loops: Loops,
+    ancestors: Vec<OnceLock<Box<[u64]>>>,
     /// Calls that were not followed: recursive, external or unresolved.
     pub opaque_calls: Vec<Point>,
     /// Control flow that could not be understood.
@@ -166,15 +168,23 @@ impl<'m> Cfg<'m> {
         if from.block >= to.block {
             return from.block == to.block && from.instruction < to.instruction;
         }
-        let mut seen = rustc_hash::FxHashSet::default();
-        let mut pending = vec![to.block];
-        while let Some(block) = pending.pop() {
-            if self.dominates(from.block, block) {
-                return true;
+        let index = from.block.index();
+        self.dominates(from.block, to.block) || self.ancestors(to.block)[index / 64] >> (index % 64) & 1 != 0
+    }
+
+    /// A bit for each block up to `block` that leads to it without going round a loop.
+    fn ancestors(&self, block: BlockId) -> &[u64] {
+        self.ancestors[block.index()].get_or_init(|| {
+            let (mut bits, mut pending) = (vec![0u64; block.index() / 64 + 1], vec![block]);
+            while let Some(block) = pending.pop() {
+                let (word, bit) = (&mut bits[block.index() / 64], 1 << (block.index() % 64));
+                if *word & bit == 0 {
+                    *word |= bit;
+                    pending.extend(self.entries(block));
+                }
             }
-            pending.extend(self.entries(block).filter(|&entry| entry >= from.block && seen.insert(entry)));
-        }
-        false
+            bits.into()
+        })
     }
 
     /// Whether every path to `later` passes `earlier` first.

@@ -78,7 +78,7 @@ fn apply_rules(kernel: &Kernel) -> Vec<Finding> {
     let drafts = |rule: Rule| {
         (rule.definition().check)(kernel).into_iter().map(move |draft| draft.finish(rule, kernel.flow))
     };
-    Rule::ALL.into_iter().flat_map(drafts).collect()
+    Rule::ALL.into_iter().take_while(|_| !kernel.flow.budget.is_spent()).flat_map(drafts).collect()
 }
 
 /// Notes of the faults that the kernel would have if its file did not say how it is launched.

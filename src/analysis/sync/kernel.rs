@@ -48,7 +48,8 @@ impl<'f> Kernel<'f> {
     /// The waits, by index, whose writer cannot get to its write.
     pub fn starvations(&self) -> &[(usize, Starvation)] {
         let starving = |(index, wait)| Some((index, self.starvation(wait)?));
-        self.starvations.get_or_init(|| self.waits.iter().enumerate().filter_map(starving).collect())
+        let waits = self.waits.iter().enumerate().take_while(|_| !self.flow.budget.is_spent());
+        self.starvations.get_or_init(|| waits.filter_map(starving).collect())
     }
 
     pub fn mismatches(&self) -> &[Mismatch<'f>] {

@@ -164,12 +164,12 @@ impl Flow<'_> {
     ) {
         let mut seen = FxHashMap::<(BlockId, Option<EventId>, S), Vec<Facts>>::default();
         let mut pending = vec![(self[start].point.block, Some(start), state, facts)];
-        'paths: while let Some((block, after, mut state, facts)) = pending.pop()
-            && self.budget.spend(1 + facts.0.len() / 4)
-        {
-            let Some(mut facts) = admit(seen.entry((block, after, state)).or_default(), facts) else {
-                continue;
-            };
+        'paths: while let Some((block, after, mut state, facts)) = pending.pop() {
+            let versions = seen.entry((block, after, state)).or_default();
+            if !self.budget.spend((1 + versions.len()) * (1 + facts.0.len() / 4)) {
+                return;
+            }
+            let Some(mut facts) = admit(versions, facts) else { continue };
             for (id, event) in self.events_in(block).filter(|(id, _)| Some(*id) > after) {
                 match facts.truth(&self.values, event.guard) {
                     Some(false) => {}

@@ -96,7 +96,8 @@ impl<'k, 'f> Waiter<'k, 'f> {
     /// Those of `events` with which threads of `block` write the word: a few lanes for each.
     pub fn writes_in(&self, block: u32, events: &[EventId]) -> Vec<Write<'f>> {
         let mut found = Vec::new();
-        for warp in self.kernel.samples.block(self.warp.scenario, block) {
+        let warps = self.kernel.samples.block(self.warp.scenario, block);
+        for warp in warps.take_while(|_| self.flow().budget.spend(WRITER_PASSES * events.len())) {
             let is_own = (warp.block, warp.index) == (self.warp.block, self.warp.index);
             let warp = if is_own { &self.warp } else { &warp };
             for &event in events {
