@@ -14,6 +14,7 @@ use crate::sim::{self, BlockOrder, BranchOrder, Ending, Interleaving, Options, P
 
 /// Warp instructions for each warp of a launch that is made up.
 const INSTRUCTIONS_PER_WARP: u64 = 25_000;
+const SHORT_RUN: u64 = 10_000;
 
 /// Each with whether it takes the other branch order than the target's cards.
 const SCHEDULES: [(Interleaving, bool); 6] = [
@@ -45,6 +46,8 @@ pub struct Attempt {
     pub spun: Vec<bool>,
     /// How many different instructions the first run executed.
     pub coverage: usize,
+    /// In warp instructions, of the latest run.
+    pub instructions: u64,
     pub split_barrier: Option<[Place; 2]>,
 }
 
@@ -85,6 +88,7 @@ impl Bench<'_> {
             reached: none.clone(),
             spun: none,
             coverage: 0,
+            instructions: 0,
             split_barrier: None,
         };
         self.run(&mut attempt, Options { logs_reads: true, block_order, ..Options::default() });
@@ -95,7 +99,9 @@ impl Bench<'_> {
     pub fn complete(&self, mut attempt: Attempt) -> Attempt {
         let shape = attempt.probe.launch.shape;
         let is_one_warp = shape.grid.count() == 1 && shape.block.count() <= WARP_SIZE as u64;
-        let count = if self.leads.has_spins && !is_one_warp { SCHEDULES.len() } else { 2 };
+        // Timing may decide whether a suspect is reached at all, but short runs show that as well as long ones.
+        let is_idle = !attempt.reached.contains(&true) && attempt.instructions > SHORT_RUN;
+        let count = if self.leads.has_spins && !is_one_warp && !is_idle { SCHEDULES.len() } else { 2 };
         let other = BranchOrder::native(self.subject.module, self.subject.kernel).opposite();
         // A hang that takes the other order counts for less, so that schedule comes last.
         let mut schedules: Vec<_> = (0..).zip(SCHEDULES).take(count).skip(1).collect();
@@ -125,6 +131,7 @@ impl Bench<'_> {
             attempt.spun[index] |=
                 suspect.spin.as_ref().is_some_and(|spin| self.has_run(&run, &spin.retries));
         }
+        attempt.instructions = run.instructions;
         attempt.split_barrier = attempt.split_barrier.take().or(run.split_barrier);
         attempt.end = match run.ending {
             Ending::Finished => End::Finished,

@@ -60,8 +60,22 @@ pub struct Route {
     pub through: Vec<u64>,
 }
 
+impl Route {
+    pub fn is_parameters(&self) -> bool {
+        self.root == Source::Parameters && self.through.is_empty()
+    }
+}
+
 pub fn parameters(attributes: &Attributes) -> Vec<Parameter> {
     attributes.parameters.clone().unwrap_or_else(|| vec![Parameter { offset: 0, size: NUMBERED_BYTES }])
+}
+
+/// Whether one parameter has room for a pointer at `offset`.
+pub fn has_room_for_pointer(parameters: &[Parameter], offset: u64) -> bool {
+    let holds = |it: &Parameter| {
+        u64::from(it.offset) <= offset && offset + 8 <= u64::from(it.offset) + u64::from(it.size)
+    };
+    parameters.iter().any(holds)
 }
 
 impl Guess {

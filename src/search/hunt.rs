@@ -19,7 +19,8 @@ use crate::sim::{BlockOrder, Options, Place, Witness};
 /// In warp instructions, for a launch that is made up, that the code declares, and that the user states.
 const EFFORTS: [u64; 3] = [1_000_000, 4_000_000, 40_000_000];
 /// For reaching what plain launches do not.
-const CLIMBING_EFFORT: u64 = 600_000;
+const CLIMBING_EFFORT: u64 = 1_000_000;
+const LEAD_LOST: usize = 128;
 /// A declared grid with more is run only at its ends, and in a corner.
 const MAX_WARPS: u64 = 1024;
 const MAX_GEOMETRIES: usize = 8;
@@ -118,7 +119,7 @@ impl Round<'_> {
                 End::Hang(ref witness, _) if witness.spins => {
                     vec![shape.grid.count() as i32, shape.threads() as i32, 1, 2, 0]
                 }
-                End::Stopped(_) => vec![2],
+                End::Stopped(_) => vec![vary::SMALL_NUMBER],
                 _ => Vec::from_iter((position == 0).then_some(LARGE_NUMBER)),
             };
             let resized = first.probe.guess.clone();
@@ -242,20 +243,40 @@ impl Round<'_> {
         (0..self.bench.suspects.len()).filter(|&index| !is_done(index)).collect()
     }
 
+    /// `guess` with small numbers, if that does nearly as much for far less.
+    fn cheapened(&mut self, guess: Guess) -> Guess {
+        let mut measure = |guess: &Guess| self.glance(guess.clone()).map(|it| (it.coverage, it.instructions));
+        let small = guess.with(|guess| guess.number = vary::SMALL_NUMBER);
+        match (measure(&guess), measure(&small)) {
+            (Some((coverage, cost)), Some((reached, less)))
+                if 4 * reached >= 3 * coverage && 2 * less <= cost =>
+            {
+                small
+            }
+            _ => guess,
+        }
+    }
+
     /// Changes data, arguments and pointers, going on from whichever guess has come furthest.
     fn climb(&mut self, start: Guess) {
         let mut open = self.open_suspects();
+        if open.is_empty() {
+            return;
+        }
+        let start = self.cheapened(start);
         let leads = &self.bench.leads;
         let constants: Vec<_> =
             leads.by_block.iter().chain(&leads.by_thread).map(|&it| Value::i32(it as i32)).collect();
         let (mut tried, mut behaviours) = (FxHashSet::default(), FxHashSet::default());
         let mut pending = vec![vec![start].into_iter()];
         let mut queue = BinaryHeap::from([((0, false), 0)]);
-        while let Some(&(_, position)) = queue.peek().filter(|_| !open.is_empty() && !self.bench.is_spent()) {
-            let Some(guess) = pending[position].next() else {
-                queue.pop();
-                continue;
-            };
+        while let Some(&((lead, has_finished), position)) =
+            queue.peek().filter(|_| !open.is_empty() && !self.bench.is_spent())
+        {
+            queue.pop();
+            let Some(guess) = pending[position].next() else { continue };
+            // Each try costs a guess some of its lead, so that a dead end does not take all the effort.
+            queue.push(((lead - lead / LEAD_LOST, has_finished), position));
             let Some(attempt) = tried.insert(guess.clone()).then(|| self.glance(guess)).flatten() else {
                 continue;
             };

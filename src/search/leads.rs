@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::guess::{Block, Cell, Guess};
+use super::guess::{Block, Cell, Guess, has_room_for_pointer, parameters};
 use crate::analysis::{Flow, Sources, Suspicion, Value, ValueId};
 use crate::ir::{Axis, Bank, Special};
 use crate::sim::Source;
@@ -80,10 +80,11 @@ pub fn first_guess(flow: &Flow) -> Guess {
     };
     let pointers: BTreeSet<_> =
         flow.values.ids().filter(|&id| flow.is_pointer(id)).filter_map(offset).collect();
+    let places = parameters(&flow.root().attributes);
     Guess::first(&flow.root().attributes).with(|guess| {
         let parameters: &mut Block = guess.roots.entry(Source::Parameters).or_default();
         for offset in pointers.into_iter().map(u64::from) {
-            if parameters.cells.get(&offset) == Some(&Cell::Number) {
+            if parameters.cells.get(&offset) == Some(&Cell::Number) && has_room_for_pointer(&places, offset) {
                 parameters.point(offset);
             }
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-use super::guess::{Guess, Route};
-use crate::ir::{Axis, Function, Module, Special};
+use super::guess::{Guess, Route, parameters};
+use crate::ir::{Axis, Function, Module, Parameter, Special};
 use crate::launch::{InvalidLaunch, Launch, LaunchOptions, ReadFile, Setup};
 use crate::sim::{Ending, Run, Source};
 
@@ -28,6 +28,7 @@ pub struct Probe {
     pub guess: Guess,
     pub launch: Launch,
     pub setup: Setup,
+    pub parameters: Vec<Parameter>,
     /// Latest first.
     pub reads: Vec<WordsRead>,
     /// The words that lanes spun on, if a run hung.
@@ -63,6 +64,7 @@ impl Subject<'_> {
             guess,
             launch,
             setup,
+            parameters: parameters(&self.kernel.attributes),
             reads,
             polled,
             has_faulted,

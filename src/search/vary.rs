@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use rustc_hash::FxHashSet;
 
-use super::guess::{Block, Cell, Fill, Guess, Route};
+use super::guess::{Block, Cell, Fill, Guess, Route, has_room_for_pointer};
 use super::probe::{Probe, WordsRead};
 use crate::launch::{Dim3, Value, ValueKind};
 use crate::sim::Source;
@@ -26,7 +26,9 @@ const LINEAR: [Size; 7] = [
 const SPATIAL: [Size; 4] =
     [([1, 1, 1], [8, 4, 1]), ([2, 2, 1], [16, 16, 1]), ([1, 1, 1], [32, 4, 1]), ([2, 2, 2], [4, 4, 4])];
 pub const LARGE_NUMBER: i32 = 1000;
-const NUMBERS: [i32; 3] = [2, LARGE_NUMBER, 1];
+pub const SMALL_NUMBER: i32 = 2;
+const NUMBERS: [i32; 3] = [SMALL_NUMBER, LARGE_NUMBER, 1];
+const LATEST_NUMBERS: usize = 4;
 const MAX_BUFFER_BYTES: u64 = 4 << 20;
 const FEW: NonZeroU32 = NonZeroU32::new(4).unwrap();
 const SEVERAL: NonZeroU32 = NonZeroU32::new(37).unwrap();
@@ -37,6 +39,7 @@ const ONE: Value = Value { kind: ValueKind::Float(4), bits: 1f32.to_bits() as u6
 pub fn neighbours(probe: &Probe, constants: &[Value], is_wanted: bool) -> Vec<Guess> {
     let (guess, mut guesses) = (&probe.guess, Vec::new());
     if probe.has_faulted {
+        guesses.extend(without_a_number(probe));
         guesses.extend(with_pointers(probe));
         guesses.push(with_larger_buffers(guess));
     }
@@ -44,7 +47,7 @@ pub fn neighbours(probe: &Probe, constants: &[Value], is_wanted: bool) -> Vec<Gu
         // The hang is there, so it is the controls that the data does not suit.
         guesses.extend(other_data(probe));
     } else if let Some(polled) = &probe.polled {
-        for &value in [Value::i32(1), Value::i32(-1)].iter().chain(constants) {
+        for &value in [1, guess.number, -1].map(Value::i32).iter().chain(constants) {
             guesses.push(filled(guess, &polled[0].0, Fill::Repeat(value)));
             guesses.push(holding(guess, polled, value));
         }
@@ -56,11 +59,7 @@ pub fn neighbours(probe: &Probe, constants: &[Value], is_wanted: bool) -> Vec<Gu
     guesses.extend(other_words(probe, constants));
     // A pointer that is tested before it is used causes no fault while it is null.
     guesses.extend(
-        probe
-            .reads
-            .iter()
-            .filter(|words| words[0].0.root != Source::Parameters || !words[0].0.through.is_empty())
-            .map(|words| pointing(guess, words)),
+        probe.reads.iter().filter(|words| !words[0].0.is_parameters()).map(|words| pointing(probe, words)),
     );
     guesses.retain(|other| other != guess);
     guesses
@@ -72,8 +71,23 @@ pub fn with_larger_buffers(guess: &Guess) -> Guess {
 
 /// With a pointer in place of something that was read, the latest first.
 pub fn with_pointers(probe: &Probe) -> Vec<Guess> {
-    let guesses = probe.reads.iter().map(|words| pointing(&probe.guess, words));
+    let guesses = probe.reads.iter().map(|words| pointing(probe, words));
     guesses.filter(|other| *other != probe.guess).collect()
+}
+
+/// With 0 for one of the numbers that were read last, since it may be a base that is taken from an index.
+fn without_a_number(probe: &Probe) -> impl Iterator<Item = Guess> {
+    let cells = probe.guess.roots.get(&Source::Parameters).map(|root| &root.cells);
+    let is_number = move |words: &&WordsRead| {
+        let (route, offset) = &words[0];
+        route.is_parameters() && cells.and_then(|cells| cells.get(offset)) == Some(&Cell::Number)
+    };
+    probe
+        .reads
+        .iter()
+        .filter(is_number)
+        .take(LATEST_NUMBERS)
+        .map(|words| holding(&probe.guess, words, Value::i32(0)))
 }
 
 /// With another value in the words that one instruction read.
@@ -91,8 +105,9 @@ pub fn other_data(probe: &Probe) -> Vec<Guess> {
     let mut seen = BTreeSet::new();
     let routes: Vec<&Route> =
         probe.reads.iter().map(|words| &words[0].0).filter(|&route| seen.insert(route)).collect();
-    let repeated = [Value::i32(1), Value::i32(-1), ONE].map(Fill::Repeat);
-    for fill in repeated.into_iter().chain([Fill::Random(FEW), Fill::Indices, Fill::Random(SEVERAL)]) {
+    let [ones, all_bits, floats] = [Value::i32(1), Value::i32(-1), ONE].map(Fill::Repeat);
+    // Offsets into other data must differ for anything to happen.
+    for fill in [ones, Fill::Random(SEVERAL), Fill::Indices, Fill::Random(FEW), all_bits, floats] {
         guesses.extend(routes.iter().map(|route| filled(guess, route, fill)));
     }
     guesses.retain(|other| other != guess);
@@ -171,9 +186,11 @@ fn holding(guess: &Guess, words: &WordsRead, value: Value) -> Guess {
     at_each(guess, words, |block, offset| block.set(offset, value))
 }
 
-fn pointing(guess: &Guess, words: &WordsRead) -> Guess {
-    let is_aligned = words.iter().all(|(_, offset)| offset % 8 == 0);
-    at_each(guess, if is_aligned { words } else { &[] }, Block::point)
+fn pointing(probe: &Probe, words: &WordsRead) -> Guess {
+    let fits = |(route, offset): &(Route, u64)| {
+        offset % 8 == 0 && (!route.is_parameters() || has_room_for_pointer(&probe.parameters, *offset))
+    };
+    at_each(&probe.guess, if words.iter().all(fits) { words } else { &[] }, Block::point)
 }
 
 fn at_each(guess: &Guess, words: &[(Route, u64)], change: impl Fn(&mut Block, u64)) -> Guess {

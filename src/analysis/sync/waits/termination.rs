@@ -305,8 +305,33 @@ impl Loop<'_> {
                         && racing.next().is_none()
                         && slice.carried(flow, self.header).any(evolves)
                 }
-                false => !(may_be_volatile && racing.next().is_some() || slice.is_teamwork(flow, memory)),
+                false if slice.is_teamwork(flow, memory) => false,
+                false => !may_be_volatile || racing.next().is_none() || self.never_returns_to(memory.address),
             }
+    }
+
+    /// Whether an address moves one way, or lies between two bounds that end the loop when they meet. Such a
+    /// scan or bisection does not come round to a word again, as the probe of a ring does.
+    fn never_returns_to(&self, address: ValueId) -> bool {
+        let (flow, values) = (self.flow, &self.flow.values);
+        let sum = values.sum_of(address);
+        let mut moving = sum.terms.iter().filter(|term| self.is_inside(term.0));
+        if let (Some(&(index, _)), None) = (moving.next(), moving.next())
+            && matches!(flow.step(index, self.header), Some(Some(step)) if step != 0)
+        {
+            return true;
+        }
+        let is_carried = |id| matches!(values[id], Value::Phi(block, _) if block == self.header);
+        let parts = values.closure([address], |id| self.is_inside(id) && !is_carried(id));
+        let is_bound = |side: &ValueId| {
+            let mut bounds = parts.iter().filter(|&&id| is_carried(id));
+            bounds.any(|bound| {
+                bound == side || values.ways(*bound).iter().any(|way| way.0 >= self.header && way.1 == *side)
+            })
+        };
+        self.is_forced_out(
+            &|id, _| matches!(&values[id], Value::Apply(Prim::Less(_), sides) if sides.iter().all(is_bound)),
+        )
     }
 
     fn barrier_before(&self, block: BlockId) -> Option<EventId> {
