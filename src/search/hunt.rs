@@ -10,7 +10,7 @@ use super::leads::{Leads, first_guess};
 use super::probe::Subject;
 use super::shapes::{ORDINARY_THREADS, Size, cut_down};
 use super::vary::{self, LARGE_NUMBER};
-use super::weigh::{Credence, Doubt, Holder};
+use super::weigh::{Credence, Doubt, Holder, ROUND_NUMBERS};
 use crate::analysis::{Declared, Flow, Geometry, Suspicion};
 use crate::ir::WARP_SIZE;
 use crate::launch::{Launch, Value};
@@ -119,6 +119,8 @@ impl Round<'_> {
                 End::Hang(ref witness, _) if witness.spins => {
                     vec![shape.grid.count() as i32, shape.threads() as i32, 1, 2, 0]
                 }
+                // The kernel may refuse a number that splits a warp.
+                End::Stopped(Doubt::Faults(_)) => vec![vary::SMALL_NUMBER, ROUND_NUMBERS[0]],
                 End::Stopped(_) => vec![vary::SMALL_NUMBER],
                 _ => Vec::from_iter((position == 0).then_some(LARGE_NUMBER)),
             };

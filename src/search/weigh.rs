@@ -18,7 +18,7 @@ const EFFORT: u64 = 2_000_000;
 /// Arguments that are tried one by one.
 const MAX_ARGUMENTS: usize = 4;
 /// Numbers that split no warp.
-const ROUND_NUMBERS: [i32; 2] = [64, 4096];
+pub const ROUND_NUMBERS: [i32; 2] = [64, 4096];
 
 pub enum Credence {
     Certain,

@@ -125,7 +125,7 @@ fn listing(project: &Project) {
 
 /// From a listing, so that the time is warplock's own.
 fn locks(project: &Project) {
-    for count in [200, 2000] {
+    for count in [400, 4000] {
         let lock = |number| {
             format!(
                 "while (atomicCAS(locks + {number}, 0, 1) != 0) {{}}\n__threadfence(); totals[{number}] += 1; __threadfence();\natomicExch(locks + {number}, 0);\n"
@@ -137,9 +137,7 @@ fn locks(project: &Project) {
         project.write(&format!("{count}.sass"), project.tool("nvdisasm", "-c -gi locks.cubin"));
     }
     let ours = |line: &'static str| move || check(project, line).seconds;
-    compare(
-        "2,000 locks / 200 locks",
-        15.0,
-        median(ours("--no-cache 2000.sass"), ours("--no-cache 200.sass")),
-    );
+    let (many, few) = ("--no-cache 4000.sass", "--no-cache 400.sass");
+    compare("4,000 locks / 400, seconds", 12.0, median(ours(many), ours(few)));
+    compare("4,000 locks / 400, MiB", 12.0, (check(project, many).mebibytes, check(project, few).mebibytes));
 }

@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::uniformity::{Hypothesis, Level, Node, Uniformity, hypotheses};
+use crate::analysis::uniformity::{Blocks, Hypothesis, Level, Node, Uniformity, hypotheses};
 use crate::analysis::values::known_bits::KnownBits;
 use crate::analysis::values::paths::Facts;
 use crate::analysis::{Action, Assumption, Declared, EventId, Exchange, Flow, Sources, Value, ValueId};
 use crate::cfg::{BlockId, End};
-use crate::ir::{Lanes, Prim, Reconvergence, WARP_SIZE};
+use crate::ir::{Lanes, Prim, Reconvergence, Special, WARP_SIZE};
 
 /// Sets of preconditions for which the proof is tried anew.
 const MAX_PRECONDITION_SETS: usize = 4;
@@ -53,6 +53,9 @@ impl Next {
     }
 }
 
+/// A value, its word, and the bits of that which are certain.
+type Precondition = (ValueId, u32, u32);
+
 /// What has to be shown of one sync.
 struct Claim {
     sync: EventId,
@@ -60,6 +63,8 @@ struct Claim {
     choices: Vec<Node>,
     among: Level,
     mask: Option<Node>,
+    /// The mask is computed from thread ids, which in some blocks are not the lanes' numbers.
+    has_own_mask: bool,
 }
 
 impl Flow<'_> {
@@ -87,7 +92,7 @@ impl Flow<'_> {
     pub fn meetings(&self, declared: &Declared) -> Meetings {
         let mut meetings = Meetings::default();
         let mut claims = self.claims();
-        let settled = claims.extract_if(.., |claim| claim.choices.is_empty());
+        let settled = claims.extract_if(.., |claim| claim.choices.is_empty() && !claim.has_own_mask);
         meetings.proved.extend(settled.map(|claim| (claim.sync, Attendance::Unconditional)));
 
         let hypotheses = hypotheses(self, declared);
@@ -96,9 +101,9 @@ impl Flow<'_> {
             self.prove(&mut claims, hypothesis, &FxHashMap::default(), &mut meetings, &mut doubts);
         }
         let mut by_precondition = BTreeMap::<_, Vec<Claim>>::new();
-        claims
-            .into_iter()
-            .for_each(|claim| by_precondition.entry(self.preconditions(claim.sync)).or_default().push(claim));
+        for (known, claim) in self.shared_preconditions(&claims).into_iter().zip(claims) {
+            by_precondition.entry(known).or_default().push(claim);
+        }
         let guarded = by_precondition.into_iter().filter(|(known, _)| !known.is_empty());
         for (known, mut claims) in guarded.take(MAX_PRECONDITION_SETS) {
             let known =
@@ -133,9 +138,10 @@ impl Flow<'_> {
                 let splitting =
                     claim.choices.iter().copied().filter(|&choice| uniformity.level(choice) < claim.among);
                 let splitting: Vec<_> = splitting.collect();
-                if splitting.is_empty() || !holding.contains_key(&claim.sync) {
+                if splitting.is_empty() && !claim.has_own_mask || !holding.contains_key(&claim.sync) {
                 } else if self.mask_agrees(claim, &splitting, &uniformity, blocks.threads() as usize) {
-                    holding.insert(claim.sync, Attendance::UniformInMask);
+                    holding
+                        .extend((!splitting.is_empty()).then_some((claim.sync, Attendance::UniformInMask)));
                 } else {
                     holding.remove(&claim.sync);
                     doubts.insert(claim.sync, splitting.into_iter().filter_map(Node::value).collect());
@@ -199,9 +205,31 @@ impl Flow<'_> {
             let is_voted =
                 |choice: &Node| choice.value().map(|id| self.values.without_negation(id).0) == voted;
             let choices = forks.iter().map(|&fork| self.branch(fork)).chain(own).filter(|it| !is_voted(it));
-            Claim { sync, choices: choices.collect(), among, mask: mask.map(|mask| self.use_of(mask, block)) }
+            let has_own_mask = mask.is_some_and(|mask| self.follows_from_thread_id(mask));
+            Claim {
+                sync,
+                choices: choices.collect(),
+                among,
+                mask: mask.map(|mask| self.use_of(mask, block)),
+                has_own_mask,
+            }
         };
         self.syncs().take_while(|_| !self.budget.is_spent()).map(claim).collect()
+    }
+
+    /// Whether `mask` is computed from the thread's id and constants alone.
+    fn follows_from_thread_id(&self, mask: ValueId) -> bool {
+        let is_pure = |id| {
+            matches!(
+                self.values[id],
+                Value::Apply(..)
+                    | Value::Sum(_)
+                    | Value::Const(_)
+                    | Value::Special(Special::ThreadId(_) | Special::LaneId)
+            )
+        };
+        self.values.as_constant(mask).is_none()
+            && self.values.closure([mask], is_pure).into_iter().all(is_pure)
     }
 
     /// If `mask` is the outcome of a vote: where that was taken, and what those in the mask voted for
@@ -222,7 +250,10 @@ impl Flow<'_> {
     /// Whether each thread that comes to the sync is in its own mask, and agrees with the others in it.
     fn mask_agrees(&self, claim: &Claim, choices: &[Node], uniformity: &Uniformity, threads: usize) -> bool {
         let Some(mask) = claim.mask.and_then(|mask| uniformity.spread(mask)) else { return false };
-        if mask.in_thread(0).is_none() || mask.as_constant() == Some(Lanes::ALL.0) {
+        if mask.as_constant() == Some(Lanes::ALL.0) {
+            return choices.is_empty();
+        }
+        if mask.in_thread(0).is_none() {
             return false;
         }
         let facts = self.facts_at(claim.sync);
@@ -287,8 +318,19 @@ impl Flow<'_> {
         self.cfg.reaching(self.syncs().filter(|sync| !is_loose(sync)).map(|sync| self[sync].point.block))
     }
 
+    /// For each claim, those of its preconditions that hold for the whole block if they do for one thread.
+    fn shared_preconditions(&self, claims: &[Claim]) -> Vec<Vec<Precondition>> {
+        let mut all: Vec<_> = claims.iter().map(|claim| self.preconditions(claim.sync)).collect();
+        let mut uniformity = Uniformity::new(self, all.iter().flatten().map(|it| Node::Value(it.0)));
+        let is_solved = uniformity.solve(Blocks::Any, false, &FxHashMap::default());
+        for known in &mut all {
+            known.retain(|it| is_solved && uniformity.level(Node::Value(it.0)) == Level::BLOCK);
+        }
+        all
+    }
+
     /// The bits of the launch's own values that are certain at `sync`, since threads otherwise trap or leave.
-    fn preconditions(&self, sync: EventId) -> Vec<(ValueId, u32, u32)> {
+    fn preconditions(&self, sync: EventId) -> Vec<Precondition> {
         let (cfg, values) = (&self.cfg, &self.values);
         let mut facts = Facts::default();
         for block in cfg.dominators(self[sync].point.block) {

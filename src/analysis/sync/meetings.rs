@@ -165,6 +165,7 @@ fn mismatch<'f>(flow: &'f Flow<'f>, controls: &BTreeSet<BlockId>, split: Split<'
         lane,
         at: split.point,
         passes: 0,
+        basis: split.basis.max(Basis::Launch),
     });
     let mut stops = [runners[0].advance()?, runners[1].advance()?];
     for _ in 0..MAX_ROUNDS {
@@ -216,12 +217,14 @@ struct Runner<'a, 'f> {
     lane: usize,
     at: Point,
     passes: usize,
+    /// The most that its way may rest on. A later branch on data is a split of its own.
+    basis: Basis,
 }
 
 impl Runner<'_, '_> {
     fn word(&self, value: ValueId) -> Option<u32> {
         let lanes = self.warp.value_in(value, self.at.block);
-        (lanes.basis != Basis::Unproven).then(|| lanes.word(self.lane))
+        (lanes.basis <= self.basis).then(|| lanes.word(self.lane))
     }
 
     /// Whether `stop` waits for `other`.

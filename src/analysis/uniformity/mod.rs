@@ -5,7 +5,7 @@ mod dependence;
 mod solve;
 mod spread;
 
-pub use admitted::{Hypothesis, hypotheses};
+pub use admitted::{Blocks, Hypothesis, hypotheses};
 pub use dependence::Node;
 pub use solve::Uniformity;
 pub use spread::{Level, Spread};

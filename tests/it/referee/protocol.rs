@@ -81,21 +81,14 @@ struct State {
 }
 
 impl Barrier {
-    /// None if it has no room for the arrivals.
+    /// None if the phase has no room for the arrivals, which a card takes as one.
     fn update(mut self, arrivals: i32, bytes: i32) -> Option<Barrier> {
         self.bytes += bytes;
-        for _ in 0..arrivals {
-            self.pending = Some(self.pending - 1).filter(|&left| left >= 0)?;
-            self.complete_if_due();
-        }
-        self.complete_if_due();
-        Some(self)
-    }
-
-    fn complete_if_due(&mut self) {
+        self.pending = Some(self.pending - arrivals).filter(|&left| left >= 0)?;
         if self.pending == 0 && self.bytes == 0 {
             (self.pending, self.is_odd) = (self.count, !self.is_odd);
         }
+        Some(self)
     }
 }
 

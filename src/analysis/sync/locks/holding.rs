@@ -145,13 +145,23 @@ impl Kernel<'_> {
         mut visit: impl FnMut(Step, S, bool, &Facts) -> Option<S>,
     ) {
         let home = self.flow.values.home(self.flow.memory(lock.acquire).place);
+        let wait = self.wait_of(lock);
+        // A ticket's turn may be tested only after the loop has gone round; to read it again is to have missed it.
+        let start = (wait.acquire.is_none(), false, state);
         self.flow.walk(
             lock.acquire,
-            self.wait_of(lock).success.clone(),
-            (false, state),
-            |step, (has_moved, state), facts| {
-                let has_moved = has_moved || matches!(step, Step::Edge(from, to) if to <= from && to <= home);
-                Some((has_moved, visit(step, state, has_moved, facts)?))
+            wait.success.clone(),
+            start,
+            |step, (is_waiting, has_moved, state), facts| {
+                let (is_waiting, has_moved) = match step {
+                    Step::Event(id) if is_waiting && id == lock.acquire => return None,
+                    Step::Edge(from, to) => (
+                        is_waiting && self.flow.cfg.loop_contains(wait.slice.header, to),
+                        has_moved || to <= from && to <= home,
+                    ),
+                    _ => (is_waiting, has_moved),
+                };
+                Some((is_waiting, has_moved, visit(step, state, has_moved, facts)?))
             },
         );
     }
@@ -233,6 +243,7 @@ impl Kernel<'_> {
         let is_skipped = |release: EventId, again: EventId| match around {
             _ if again > lock.acquire => release < again,
             Some(header) => cfg.loop_contains(header, flow[release].point.block) || retries(header),
+
             None => cfg.loop_contains(wait.slice.header, flow[release].point.block),
         };
         let mut inner = lock.inner.iter().map(|inner| self.locks[inner.0].acquire);
