@@ -19,12 +19,13 @@ use crate::toolkit::Toolkit;
 
 /// A kernel, a target, and whether `-G` is added.
 type Key = (Arc<str>, Option<Target>, bool);
+type Built = Result<Rc<Subject>, Arc<SubjectError>>;
 
 pub struct Builds<'a> {
     pub input: Input,
     pub unit: &'a Unit,
     pub toolkit: Option<&'a Toolkit>,
-    made: RefCell<BTreeMap<Key, Result<Rc<Subject>, Arc<SubjectError>>>>,
+    made: RefCell<BTreeMap<Key, Built>>,
 }
 
 /// A way to build the same source that takes the fault away.
@@ -97,7 +98,7 @@ impl<'a> Builds<'a> {
         }
     }
 
-    fn build(&self, key: Key) -> Result<Rc<Subject>, Arc<SubjectError>> {
+    fn build(&self, key: Key) -> Built {
         let build = |key: &Key| load(&self.input, self.unit, self.toolkit, key).map(Rc::new);
         self.made.borrow_mut().entry(key).or_insert_with_key(build).clone()
     }

@@ -50,7 +50,7 @@ pub struct Trial {
 }
 
 pub enum TrialEnd {
-    Hang(Evidence),
+    Hang(Box<Evidence>),
     Finished,
     /// It faults or hangs elsewhere, so a card need not be asked.
     Spoilt(String),
@@ -201,7 +201,7 @@ impl Case<'_> {
             (control @ Some(_), _) if self.spot.symptom() == Symptom::StarvedWriter => (control, false),
             _ => return elsewhere(),
         };
-        TrialEnd::Hang(Evidence { witness, control, is_decisive })
+        TrialEnd::Hang(Box::new(Evidence { witness, control, is_decisive }))
     }
 
     /// A control that finishes on the same data, and whether it had to pass the finding for that.

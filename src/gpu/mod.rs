@@ -131,7 +131,7 @@ impl Gpu {
 
     /// `image` is a cubin, a fatbin or PTX.
     pub fn run(&mut self, image: &[u8], job: &Job) -> Result<Run, GpuError> {
-        self.ask(&Request::Kernel(job.clone()), &[image], job.timeout)
+        self.ask(&Request::Kernel(Box::new(job.clone())), &[image], job.timeout)
     }
 
     /// Runs an executable that sees only this card. What it prints goes to stderr.

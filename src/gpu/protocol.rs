@@ -14,7 +14,7 @@ pub enum Request {
     /// Makes the context ahead of its use. Has no reply.
     Prepare,
     /// Comes with the image.
-    Kernel(Job),
+    Kernel(Box<Job>),
     Program {
         path: OsString,
         arguments: Vec<OsString>,

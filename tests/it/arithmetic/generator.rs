@@ -12,7 +12,8 @@ const COLUMNS: usize = 4;
 const INTEGERS: [&str; 8] = ["i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"];
 const REALS: [&str; 2] = ["f32", "f64"];
 /// A pool of operands: its name, its C++ type, and the bits of its exponent and fraction.
-const POOLS: [(&str, &str, Option<(u32, u32)>); 5] = [
+type Pool = (&'static str, &'static str, Option<(u32, u32)>);
+const POOLS: [Pool; 5] = [
     ("integers", "u64", None),
     ("f32s", "u32", Some((8, 23))),
     ("f64s", "u64", Some((11, 52))),

@@ -41,13 +41,13 @@ pub enum Label {
     Fault,
 }
 
-/// What `check` must say of a build.
+/// What `check` must report of a build.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Duty {
-    ReportHang,
-    ReportWrongResult,
-    ReportNothing,
-    ReportNoHang,
+    Hang,
+    WrongResult,
+    Nothing,
+    NoHang,
 }
 
 pub struct Case {
@@ -122,10 +122,10 @@ impl Case {
             && self.labels.get(&LEGACY) == Some(&Label::Hang);
         match self.labels[&build] {
             _ if self.is_beyond_rules => None,
-            Label::Hang => Some(Duty::ReportHang),
-            Label::Wrong => Some(Duty::ReportWrongResult),
-            Label::Ok if self.kind == "clean" => Some(Duty::ReportNothing),
-            Label::Ok if hangs_by_old_scheduling => Some(Duty::ReportNoHang),
+            Label::Hang => Some(Duty::Hang),
+            Label::Wrong => Some(Duty::WrongResult),
+            Label::Ok if self.kind == "clean" => Some(Duty::Nothing),
+            Label::Ok if hangs_by_old_scheduling => Some(Duty::NoHang),
             Label::Ok | Label::Fault => None,
         }
     }

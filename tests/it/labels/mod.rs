@@ -123,10 +123,10 @@ fn judge<'a>(report: &Value, build: Build, case: &'a Case) -> Vec<Row<'a>> {
     let false_alarm = format!("false alarm of {rules}");
     let mut rows = match case.duty(build) {
         None => Vec::new(),
-        Some(Duty::ReportHang) => vec![row(Claim::Caught, is_named && says_hang, missed)],
-        Some(Duty::ReportWrongResult) => vec![row(Claim::Caught, is_named, missed)],
-        Some(Duty::ReportNoHang) => vec![row(Claim::Passed, !says_hang, false_alarm)],
-        Some(Duty::ReportNothing) => {
+        Some(Duty::Hang) => vec![row(Claim::Caught, is_named && says_hang, missed)],
+        Some(Duty::WrongResult) => vec![row(Claim::Caught, is_named, missed)],
+        Some(Duty::NoHang) => vec![row(Claim::Passed, !says_hang, false_alarm)],
+        Some(Duty::Nothing) => {
             vec![
                 row(Claim::Passed, findings.is_empty(), false_alarm),
                 row(Claim::Proved, is_proved, String::new()),

@@ -141,7 +141,7 @@ pub fn find(flow: &Flow, samples: &Samples, loops: &[(BlockId, Termination)]) ->
                 if cycle.is_empty() || *tries > MAX_TRIES {
                     continue;
                 }
-                let found = Trial { flow, slice: slice, thread: &thread, failing: &failing, run: &run }
+                let found = Trial { flow, slice, thread: &thread, failing: &failing, run: &run }
                     .waits(&cycle, &contents);
                 if !found.is_empty() {
                     (*tries, effort) = (MAX_TRIES, SECOND_THOUGHTS);
