@@ -266,6 +266,8 @@ impl Kernel<'_> {
         };
         let counts_in_upper_half = |&write: &EventId| matches!(adds(write), [ValueId::FALSE, _]);
         let is_found = self.waits.iter().any(|wait| wait.slice.header == slice.header);
+        let mut locks = writes.iter().chain([&poll]).filter_map(|&event| self.lock_at(event));
+        let holder_may_wait = is_lock && locks.any(|lock| self.may_sync_with_a_rival(lock));
         let spin = Spin {
             reads: slice.reads.iter().map(|&read| flow[read].point).collect(),
             retries: self.retries(slice.header),
@@ -278,9 +280,10 @@ impl Kernel<'_> {
                 || is_lock
                 || writes.iter().any(|write| takes_turns || !is_answer(write)),
             follows_data: flow.values.closure([word.address], |_| true).into_iter().any(is_data),
-            is_racy: is_found
-                && !is_lock
-                && kinds.next().is_some_and(|first| kinds.any(|other| !is_alike(first, other))),
+            is_racy: holder_may_wait
+                || is_found
+                    && !is_lock
+                    && kinds.next().is_some_and(|first| kinds.any(|other| !is_alike(first, other))),
         };
         // A first try may stand before the loop, and often nobody gets to a second.
         let is_copy = |&(_, event): &(EventId, &Event)| {

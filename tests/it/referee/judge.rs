@@ -115,8 +115,13 @@ impl Trial<'_> {
         }
         // Every wait can be made to hang by memory that starts wrong, or by blocks that never start.
         let is_ordinary = |launch: Launch| launch.sync == 0 && launch.is_resident();
+        let findings = self.module.findings(self.name);
+        let commands = findings.iter().filter_map(|finding| finding["reproducer"].as_str());
+        let reproducers = commands.filter_map(|command| Some(command[command.find("--grid")?..].to_owned()));
         self.hang_on_listed_launch()
-            .or_else(|| self.first_hang(self.random_runs(LAUNCHES_FOR_AN_ERROR, is_ordinary)))
+            .or_else(|| {
+                self.first_hang(self.random_runs(LAUNCHES_FOR_AN_ERROR, is_ordinary).chain(reproducers))
+            })
             .is_some()
     }
 }

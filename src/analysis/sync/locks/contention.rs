@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use crate::analysis::{Basis, EventId, Kernel, Memory, Warp};
+use crate::analysis::{Basis, EventId, Kernel, Lock, Memory, Warp};
 use crate::ir::{Lanes, Space};
 
 /// Copies of one access that are looked at.
@@ -97,6 +97,15 @@ impl<'f> Kernel<'f> {
                 })
             })
         })
+    }
+
+    /// Whether a holder comes to a sync, and so waits for lanes that may themselves be waiting for a word.
+    pub fn may_sync_with_a_rival(&self, lock: &Lock) -> bool {
+        !lock.syncs.is_empty()
+            && self.samples.block(self.samples.scenarios[0], 0).any(|warp| {
+                let passes = warp.passes(self.flow[lock.acquire].point.block);
+                passes.map(|pass| pass.at(lock.acquire).together()).collect::<Lanes>().count() > 1
+            })
     }
 
     /// Whether two threads of one block want the same word, and for certain.
