@@ -1,7 +1,7 @@
 //! One kernel: proves what can be proved, applies the rules, searches for the rest, and gives each site its verdict.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Brief, Effect, Finding, KernelVerdict, Label, Review, Rule, Severity, SiteVerdict, Verdict, calls,
@@ -126,6 +126,10 @@ fn site_verdicts(
     findings: &[Finding],
 ) -> Vec<SiteVerdict> {
     let hangs: Vec<_> = findings.iter().filter(|finding| finding.is_hang()).collect();
+    let mut by_address = BTreeMap::<_, Vec<usize>>::new();
+    for (position, finding) in hangs.iter().enumerate() {
+        finding.labels.iter().for_each(|label| by_address.entry(label.address).or_default().push(position));
+    }
     let reason = |finding: &Finding| format!("{}: {}", finding.rule, finding.message);
     let (mut doubts, mut is_placed) = (doubts.iter(), vec![false; hangs.len()]);
     let mut verdicts = Vec::new();
@@ -153,7 +157,9 @@ fn site_verdicts(
         let at_fault = |finding: &Finding| {
             finding.labels.iter().take(if spin.is_some() { usize::MAX } else { 1 }).any(is_here)
         };
-        if let Some(position) = hangs.iter().position(|finding| at_fault(finding)) {
+        let near =
+            points().filter_map(|&point| by_address.get(&flow.cfg.instruction(point).address)).flatten();
+        if let Some(position) = near.copied().filter(|&position| at_fault(hangs[position])).min() {
             (own.verdict, own.reason, is_placed[position]) = (Verdict::Faulty, reason(hangs[position]), true);
         }
         verdicts.push(own);

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use support::{Cuda, FAULTY, Project, Run};
-use timing::{Cost, compare, measure, median};
+use timing::{Cost, compare, measure, measure_with_status, median};
 
 const LIBRARY: &str = "nvidia-cusparse-cu12==12.5.10.65";
 
@@ -81,7 +81,11 @@ fn cusparse() -> PathBuf {
 
 fn library(project: &Project) {
     std::os::unix::fs::symlink(cusparse(), project.path("library.so")).unwrap();
-    let ours = check(project, "--no-cache --arch sm_90 library.so");
+    // It is `partial`: some of its kernels call functions that the user supplies at run time.
+    let ours = measure_with_status(
+        project.command().args(["check", "--no-cache", "--arch", "sm_90", "library.so"]),
+        &[2],
+    );
     let theirs = tool(project, "cuobjdump", "-sass -arch sm_90 library.so");
     compare("cusparse / cuobjdump", 0.5, (ours.seconds, theirs.seconds));
     println!("cusparse: {:.0} MiB in warplock's own process (at most 1024)", ours.mebibytes);

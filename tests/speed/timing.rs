@@ -14,6 +14,10 @@ pub struct Cost {
 
 /// The command may report findings, but must do all of its job.
 pub fn measure(command: &mut Command) -> Cost {
+    measure_with_status(command, &[0, 1])
+}
+
+pub fn measure_with_status(command: &mut Command, allowed: &[i32]) -> Cost {
     let (start, has_ended) = (Instant::now(), AtomicBool::new(false));
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let status_file = format!("/proc/{}/status", child.id());
@@ -32,7 +36,7 @@ pub fn measure(command: &mut Command) -> Cost {
         });
         let (status, seconds) = (child.wait().unwrap(), start.elapsed().as_secs_f64());
         has_ended.store(true, Ordering::Relaxed);
-        assert!(matches!(status.code(), Some(0 | 1)), "{command:?}: {status}");
+        assert!(status.code().is_some_and(|code| allowed.contains(&code)), "{command:?}: {status}");
         Cost { seconds, mebibytes: watcher.join().unwrap() / 1024.0 }
     })
 }
