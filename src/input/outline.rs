@@ -192,7 +192,11 @@ fn is_name(word: &&str) -> bool {
 }
 
 fn counts(code: &[Token]) -> bool {
-    let around_steps = code.windows(3).filter(|three| STEPS.contains(&three[1].text));
+    // `x &= x - 1` steps, but `seen &= *flag` may be a poll.
+    let is_step = |three: &&[Token]| {
+        STEPS.contains(&three[1].text) || three[1].text == "&=" && three[0].text == three[2].text
+    };
+    let around_steps = code.windows(3).filter(is_step);
     let stepped: FxHashSet<_> =
         around_steps.filter_map(|three| [three[0].text, three[2].text].into_iter().find(is_name)).collect();
     let tests = (1..code.len()).filter(|&at| matches!(code[at - 1].text, "if" | "while" | "for"));
@@ -249,6 +253,8 @@ mod tests {
             ("while (k > 0) { f(); --k; }", (true, false)),
             ("do { old = atomicCAS(p, 0, 1); } while (old);", (false, true)),
             ("while (*p) { asm volatile(\"nop;\"); }", (false, true)),
+            ("while (x) { ++c; x &= x - 1; }", (true, false)),
+            ("while (busy) busy &= *flag;", (false, false)),
         ] {
             let found = &read(&format!("__device__ void f() {{ {code} }}"))[0].open_loops[0];
             assert_eq!((found.counts, found.work.has_effect), expected, "{code}");

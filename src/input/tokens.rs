@@ -43,7 +43,8 @@ fn line_marker(text: &str) -> Option<(u32, &str)> {
 }
 
 fn split(mut rest: &str) -> impl Iterator<Item = &str> {
-    const OPERATORS: [&str; 12] = ["<<=", ">>=", "++", "--", "+=", "-=", "*=", "/=", "%=", "<<", ">>", "::"];
+    const OPERATORS: [&str; 13] =
+        ["&=", "<<=", ">>=", "++", "--", "+=", "-=", "*=", "/=", "%=", "<<", ">>", "::"];
     let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
     let next = move || {
         rest = rest.trim_start();
