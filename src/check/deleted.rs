@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lines::Lines;
 use crate::frontend::ptx;
-use crate::input::{Builder, Definition, Extent, Image, Input, InputError, OpenLoop, paths};
+use crate::input::{Builder, Definition, Image, Input, InputError, OpenLoop, paths};
 use crate::ir::{Function, Instruction, Module, Op};
 use crate::rules::{self, Finding};
 
@@ -19,16 +19,12 @@ pub fn deleted_waits(builder: Builder, input: &Input, image: &Image) -> Result<V
         return Ok(Vec::new());
     };
     let before_ptxas = ptx::parse(text);
-    let without_waits: Vec<_> = image.passed_over.iter().map(|kernel| kernel.name.clone()).collect();
     let mut findings = if front_end_dropped_a_loop(image, &before_ptxas) {
-        let debug = Builder { flags: &builder.flags.for_debugging(), ..builder }.compile(
-            input.source(),
-            target,
-            Extent::Whole,
-        )?;
-        rules::deleted_waits(&image.module, &without_waits, &debug.module)
+        let debug =
+            Builder { flags: &builder.flags.for_debugging(), ..builder }.compile(input.source(), target)?;
+        rules::deleted_waits(&image.module, &debug.module)
     } else if ptxas_dropped_a_loop(&before_ptxas, &image.module) {
-        rules::deleted_waits(&image.module, &without_waits, &before_ptxas)
+        rules::deleted_waits(&image.module, &before_ptxas)
     } else {
         Vec::new()
     };

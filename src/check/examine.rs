@@ -6,14 +6,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::memo::Memoized;
 use super::{Unit, deleted, unused};
-use crate::analysis::{Argument, Assumption, Attendance};
-use crate::input::PassedOver;
-use crate::input::{Builder, Content, Extent, Image, Input, InputError, Recipe};
+use crate::input::{Builder, Content, Image, Input, InputError, Recipe};
 use crate::ir::{Function, Target};
 use crate::launch::MAX_BUFFER_BYTES;
-use crate::rules::{self, Brief, Finding, KernelVerdict, SiteVerdict, Verdict};
+use crate::rules::{self, Brief, Finding, KernelVerdict, Twins};
+use crate::search::Depth;
 use crate::toolkit::{Dependencies, read_bounded};
 
 /// All that is kept of a recipe once its images are dropped.
@@ -27,12 +25,6 @@ pub struct Examined {
     pub had_failure: bool,
 }
 
-impl Memoized for Examined {
-    fn dependencies(&self) -> Option<&Dependencies> {
-        (!self.had_failure).then_some(&self.dependencies)
-    }
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ExaminedImage {
     pub target: Option<Target>,
@@ -42,52 +34,45 @@ pub struct ExaminedImage {
     pub findings: Vec<Finding>,
 }
 
-pub fn examine(
-    builder: Builder,
-    extent: Extent,
-    unit: &Unit,
-    input: &Input,
-    recipe: &Recipe,
-) -> Result<Examined, InputError> {
-    // A stated launch is run whatever the code looks like.
-    let extent = if unit.launches.is_empty() { extent } else { Extent::Whole };
-    let parts = builder.build_in_parts(extent, input, recipe, |image| {
-        let mut examined = Examined::default();
-        let inlined = unused::Inlined::in_kernels_of(&image.module);
-        let wanted =
-            |function: &Function| builder.kernels.selects(&function.name) && !inlined.holds(function);
-        let deleted = deleted::deleted_waits(builder, input, &image).unwrap_or_else(|error| {
-            examined.fail(format!("cannot tell whether the compiler deleted a wait, since with -G {error}"));
-            Vec::new()
-        });
-        examined.add(unit, &image, &wanted, deleted);
-        if matches!(input.content, Content::Source { .. }) {
-            examined.add_unused(unit, builder, input, &image);
-        }
-        examined.had_failure |= image.cubin.is_none() && recipe.target().is_some();
-        examined.dependencies.extend(image.dependencies);
-        examined
-    })?;
-    Ok(parts.into_iter().fold(Examined::default(), Examined::joined))
+/// What is the same for all the recipes of a unit.
+#[derive(Clone, Copy)]
+pub struct Examiner<'a> {
+    pub unit: &'a Unit,
+    pub input: &'a Input,
+    pub builder: Builder<'a>,
+    pub twins: &'a Twins,
+    pub depth: Depth,
+}
+
+impl Examiner<'_> {
+    pub fn examine(self, recipe: &Recipe) -> Result<Examined, InputError> {
+        let Examiner { builder, input, .. } = self;
+        let parts = builder.build_in_parts(input, recipe, |image| {
+            let mut examined = Examined::default();
+            let inlined = unused::Inlined::in_kernels_of(&image.module);
+            let wanted =
+                |function: &Function| builder.kernels.selects(&function.name) && !inlined.holds(function);
+            let deleted = deleted::deleted_waits(builder, input, &image).unwrap_or_else(|error| {
+                examined
+                    .fail(format!("cannot tell whether the compiler deleted a wait, since with -G {error}"));
+                Vec::new()
+            });
+            examined.add(self, &image, &wanted, deleted);
+            if matches!(input.content, Content::Source { .. }) {
+                examined.add_unused(self, &image);
+            }
+            let is_unread = image.module.functions.iter().any(|it| it.instructions.is_empty());
+            examined.had_failure |= is_unread || image.cubin.is_none() && recipe.target().is_some();
+            examined.dependencies.extend(image.dependencies);
+            examined
+        })?;
+        Ok(parts.into_iter().fold(Examined::default(), Examined::joined))
+    }
 }
 
 /// The contents of a `file:` argument.
 pub fn read_buffer(path: &Path) -> io::Result<Vec<u8>> {
     read_bounded(File::open(path)?, MAX_BUFFER_BYTES >> 20)
-}
-
-fn verdict_from_outline(kernel: &PassedOver) -> KernelVerdict {
-    let argument = Argument::Attended(Attendance::Unconditional);
-    KernelVerdict {
-        symbol: kernel.name.clone(),
-        sites: kernel
-            .syncs
-            .iter()
-            .map(|&(address, kind)| SiteVerdict::at(address, kind, Verdict::Proved, argument))
-            .collect(),
-        assumptions: kernel.has_loops.then_some(Assumption::LoopsEnd).into_iter().collect(),
-        launches: Vec::new(),
-    }
 }
 
 impl Examined {
@@ -107,21 +92,27 @@ impl Examined {
 
     fn add(
         &mut self,
-        unit: &Unit,
+        Examiner { unit, twins, depth, .. }: Examiner,
         image: &Image,
         wanted: &(dyn Fn(&Function) -> bool + Sync),
         mut findings: Vec<Finding>,
     ) {
-        let brief = Brief { wanted, launch_of: &|kernel| unit.launch_of(kernel), read_file: &read_buffer };
-        let mut review = rules::check_module(&image.module, brief);
-        review.kernels.extend(image.passed_over.iter().map(verdict_from_outline));
+        let brief = Brief {
+            wanted,
+            launch_of: &|kernel| unit.launch_of(kernel),
+            read_file: &read_buffer,
+            twins,
+            depth,
+        };
+        let review = rules::check_module(&image.module, brief);
         findings.extend(review.findings);
         self.problems.extend(review.problems.into_iter().chain(image.module.problems.clone()));
         let (target, has_cubin) = (image.module.target, image.cubin.is_some());
         self.images.push(ExaminedImage { target, has_cubin, kernels: review.kernels, findings });
     }
 
-    fn add_unused(&mut self, unit: &Unit, builder: Builder, input: &Input, image: &Image) {
+    fn add_unused(&mut self, examiner: Examiner, image: &Image) {
+        let Examiner { builder, input, .. } = examiner;
         let unused = match unused::find(builder, input, image) {
             Ok(unused) => unused,
             Err(error) => {
@@ -132,7 +123,7 @@ impl Examined {
             let wanted = |function: &Function| {
                 builder.kernels.selects(&function.name) && unused::is_among(function, definitions)
             };
-            self.add(unit, kept, &wanted, Vec::new());
+            self.add(examiner, kept, &wanted, Vec::new());
         }
         if builder.kernels.0.is_empty() {
             self.problems.extend(unused.problems);

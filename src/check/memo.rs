@@ -8,17 +8,10 @@ use std::fmt::Debug;
 use std::path::Path;
 
 use rayon::prelude::*;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
+use super::examine::{Examined, Examiner};
 use crate::input::{Builder, Content, Input, InputError, Recipe};
-use crate::launch::StatedLaunch;
 use crate::toolkit::{Cache, Dependencies, Toolkit, stamp};
-
-pub trait Memoized: Serialize + DeserializeOwned {
-    /// What the compiler read for it, or `None` if it is not to be stored.
-    fn dependencies(&self) -> Option<&Dependencies>;
-}
 
 pub struct Memo {
     cache: Cache,
@@ -32,35 +25,28 @@ impl Memo {
         Memo { cache, setting: format!("{:?}", (program, toolkit.map(Toolkit::identity))) }
     }
 
-    /// The result of `work` on a recipe, from the cache if nothing that it depends on has changed.
-    pub fn recall<T: Memoized>(
-        &self,
-        builder: Builder,
-        launches: &[StatedLaunch],
-        input: &Input,
-        recipe: &Recipe,
-        work: impl FnOnce() -> Result<T, InputError>,
-    ) -> Result<T, InputError> {
-        let Ok(key) = self.key(builder, launches, input, recipe) else { return work() };
-        let is_current =
-            |value: &T| value.dependencies().is_some_and(|then| reads_the_same(builder, input, then));
-        if let Some(value) = self.cache.get(key).filter(is_current) {
-            return Ok(value);
+    /// What `examiner` makes of a recipe, from the cache if nothing that it depends on has changed.
+    pub(super) fn recall(&self, examiner: Examiner, recipe: &Recipe) -> Result<Examined, InputError> {
+        let Examiner { builder, input, .. } = examiner;
+        let Ok(key) = self.key(examiner, recipe) else { return examiner.examine(recipe) };
+        let is_current = |known: &Examined| reads_the_same(builder, input, &known.dependencies);
+        if let Some(known) = self.cache.get(key).filter(is_current) {
+            return Ok(known);
         }
-        let value = work()?;
-        if let Some(dependencies) = value.dependencies() {
-            self.cache.put(key, &value, dependencies.files.iter().cloned().collect(), input.opened);
+        let examined = examiner.examine(recipe)?;
+        if !examined.had_failure {
+            self.cache.put(
+                key,
+                &examined,
+                examined.dependencies.files.iter().cloned().collect(),
+                input.opened,
+            );
         }
-        Ok(value)
+        Ok(examined)
     }
 
-    fn key(
-        &self,
-        builder: Builder,
-        launches: &[StatedLaunch],
-        input: &Input,
-        recipe: &Recipe,
-    ) -> Result<blake3::Hash, InputError> {
+    fn key(&self, examiner: Examiner, recipe: &Recipe) -> Result<blake3::Hash, InputError> {
+        let Examiner { unit, input, builder, depth, .. } = examiner;
         let flags = builder.flags;
         // Source finds its headers by where it is; other code is the same anywhere.
         let is_source = matches!(input.content, Content::Source { .. });
@@ -70,8 +56,16 @@ impl Memo {
             true => Some(builder.toolkit()?.invocation(flags)?.digest),
             false => None,
         };
-        let parts: [&dyn Debug; 7] =
-            [&self.setting, &place, &flags.arguments, &commands, builder.kernels, &launches, recipe];
+        let parts: [&dyn Debug; 8] = [
+            &self.setting,
+            &place,
+            &flags.arguments,
+            &commands,
+            builder.kernels,
+            &unit.launches,
+            &depth,
+            recipe,
+        ];
         Ok(blake3::Hasher::new()
             .update(format!("{parts:?}").as_bytes())
             .update(input.bytes_of(recipe))

@@ -23,21 +23,25 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use crate::input::{self, Builder, Content, Extent, Input, InputError, KernelFilter, Plan, Recipe, paths};
+use crate::input::{self, Builder, Content, Input, InputError, KernelFilter, Plan, Reader, Recipe, paths};
 use crate::launch::{LaunchOptions, StatedLaunch};
+use crate::rules::Twins;
+use crate::search::Depth;
 use crate::toolkit::{Flags, Toolkit};
 pub use baseline::Baseline;
 pub use examine::read_buffer;
-use examine::{Examined, examine};
+use examine::{Examined, Examiner};
 pub use fault::{Fault, faults};
 pub use identity::{Identity, identify};
 pub use memo::Memo;
-use memo::Memoized;
 pub use names::KernelNames;
 pub use outcome::*;
 pub use rerun::{Rerun, shortest_name};
 
 const NO_DEVICE_CODE: &str = "it has no device code";
+const LARGE_LIBRARY_BYTES: u64 = 32 << 20;
+const QUICK_SEARCH: &str = "it is a large library, so what was not proved got only a quick search; the kernels \
+                            that `--kernel` names get a full one, and `--kernel '*'` names all";
 
 /// A file, and how to build it.
 #[derive(Clone, Debug)]
@@ -72,14 +76,28 @@ pub trait Progress: Sync {
 }
 
 pub struct Checker<'a> {
-    pub toolkit: Option<&'a Toolkit>,
-    pub kernels: &'a KernelFilter,
-    pub extent: Extent,
-    pub memo: Option<Memo>,
-    pub progress: &'a dyn Progress,
+    toolkit: Option<&'a Toolkit>,
+    kernels: &'a KernelFilter,
+    reader: Reader,
+    memo: Option<Memo>,
+    progress: &'a dyn Progress,
+    twins: Twins,
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
+    pub fn new(
+        toolkit: Option<&'a Toolkit>,
+        kernels: &'a KernelFilter,
+        memo: Option<Memo>,
+        progress: &'a dyn Progress,
+    ) -> Checker<'a> {
+        Checker { toolkit, kernels, reader: Reader::Decoder, memo, progress, twins: Twins::default() }
+    }
+
+    pub fn read_by(self, reader: Reader) -> Checker<'a> {
+        Checker { reader, ..self }
+    }
+
     /// One report for each unit, in order. A header is checked by itself only if no source includes it,
     /// since its code is best judged where it is used.
     pub fn check(&self, units: Vec<Unit>) -> Vec<InputReport> {
@@ -120,15 +138,20 @@ impl Checker<'_> {
     }
 
     fn check_unit(&self, unit: &Unit) -> InputReport {
-        let (input, plan) = match self.open(unit) {
+        let (input, mut plan) = match self.open(unit) {
             Ok(opened) => opened,
             Err(error) => return InputReport::failed(unit.clone(), error.to_string()),
         };
         self.progress.planned(plan.recipes.len());
+        let is_large = self.kernels.0.is_empty() && plan.packed_code_bytes() > LARGE_LIBRARY_BYTES;
+        plan.notes.extend(is_large.then(|| QUICK_SEARCH.to_owned()));
+        let depth = if is_large { Depth::Quick } else { Depth::Full };
+        let examiner =
+            Examiner { unit, input: &input, builder: self.builder(unit), twins: &self.twins, depth };
         // The largest first, so that none is left to finish alone.
         let mut queue: Vec<_> = plan.recipes.iter().enumerate().collect();
         queue.sort_by_key(|(_, recipe)| Reverse(input.bytes_of(recipe).len()));
-        let check = |(position, recipe)| (position, self.check_recipe(unit, &input, recipe));
+        let check = |(position, recipe)| (position, self.check_recipe(examiner, recipe));
         let results: BTreeMap<_, _> = queue.into_iter().par_bridge().map(check).collect();
         let results = results.into_values().collect();
         let mut report = gather::gather(unit, &input, plan, results);
@@ -136,33 +159,21 @@ impl Checker<'_> {
         report
     }
 
-    fn check_recipe(&self, unit: &Unit, input: &Input, recipe: &Recipe) -> Result<Examined, InputError> {
-        let work = || {
-            self.recall(unit, input, recipe, || examine(self.builder(unit), self.extent, unit, input, recipe))
+    fn check_recipe(&self, examiner: Examiner, recipe: &Recipe) -> Result<Examined, InputError> {
+        let work = || match &self.memo {
+            Some(memo) => memo.recall(examiner, recipe),
+            None => examiner.examine(recipe),
         };
         // A bug that one image runs into must not cost the results of all the others.
         let result = catch_unwind(AssertUnwindSafe(work));
-        self.progress.finished(unit);
+        self.progress.finished(examiner.unit);
         result.unwrap_or_else(|_| {
             let problem = "warplock ran into a bug of its own on this code; please report it".to_owned();
             Ok(Examined { problems: vec![problem], ..Examined::default() })
         })
     }
 
-    fn recall<T: Memoized>(
-        &self,
-        unit: &Unit,
-        input: &Input,
-        recipe: &Recipe,
-        work: impl FnOnce() -> Result<T, InputError>,
-    ) -> Result<T, InputError> {
-        match &self.memo {
-            Some(memo) => memo.recall(self.builder(unit), &unit.launches, input, recipe, work),
-            None => work(),
-        }
-    }
-
-    fn builder<'a>(&'a self, unit: &'a Unit) -> Builder<'a> {
-        Builder { toolkit: self.toolkit, flags: &unit.flags, kernels: self.kernels }
+    fn builder<'b>(&'b self, unit: &'b Unit) -> Builder<'b> {
+        Builder { toolkit: self.toolkit, flags: &unit.flags, kernels: self.kernels, reader: self.reader }
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::lines::Lines;
 use crate::frontend::ptx;
-use crate::input::{self, Builder, Definition, Extent, Image, Input, InputError, paths};
+use crate::input::{self, Builder, Definition, Image, Input, InputError, paths};
 use crate::ir::{Function, FunctionKind, Module, SourceLine};
 use crate::toolkit::Source;
 
@@ -20,9 +20,7 @@ pub struct Unused {
 
 /// Looks for what `image`, the ordinary build of the source `input`, leaves out.
 pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, InputError> {
-    // Where kernels were passed over, only the PTX shows all that was emitted.
-    let ptx = image.ptx.as_deref().filter(|_| !image.passed_over.is_empty()).map(ptx::parse);
-    let functions = &ptx.as_ref().unwrap_or(&image.module).functions;
+    let functions = &image.module.functions;
     let has_kernel = functions.iter().any(|function| function.kind == FunctionKind::Kernel);
     let is_header = input::is_header(&input.path);
     let path = paths::resolve(&input.path);
@@ -43,8 +41,7 @@ pub fn find(builder: Builder, input: &Input, image: &Image) -> Result<Unused, In
     if let Some(target) =
         image.module.target.filter(|_| is_library && missing.iter().any(|definition| !definition.is_template))
     {
-        let mut kept =
-            builder.compile(Source { keep_unused: true, ..input.source() }, target, Extent::Whole)?;
+        let mut kept = builder.compile(Source { keep_unused: true, ..input.source() }, target)?;
         // Unused functions survive only in relocatable code, where ptxas adds a YIELD that a kernel with
         // the old scheduling would not get. The PTX is the truer picture then.
         if let Some(text) =

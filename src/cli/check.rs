@@ -11,7 +11,7 @@ use super::select::{Project, Selection, Shard};
 use super::{Outcome, Status, ToolkitOptions, affected, confirm, git, print, progress, tell};
 use crate::check::suppress::{self, Coverage};
 use crate::check::{self, Baseline, Checker, InputReport, InputStatus, Memo, library};
-use crate::input::{Extent, KernelFilter, paths};
+use crate::input::{KernelFilter, Reader, paths};
 use crate::ir::Target;
 use crate::report::{self, Format, Style, counted};
 use crate::rules::{Severity, Verdict};
@@ -61,7 +61,7 @@ pub struct Arguments {
     /// Neither read nor write cached results
     #[arg(long, help_heading = "Project")]
     no_cache: bool,
-    /// Disassemble every kernel, even those whose binary code shows that no rule applies; implies --no-cache
+    /// Have nvdisasm read all machine code, in the place of warplock's own decoder; implies --no-cache
     #[arg(long, help_heading = "Project")]
     no_filter: bool,
     #[command(flatten)]
@@ -113,9 +113,9 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
             .filter(|_| !arguments.no_cache && !arguments.no_filter)
             .map(|cache| Memo::new(cache, toolkit.as_ref()));
         let kernels = &KernelFilter(arguments.kernel.clone());
-        let extent = if arguments.no_filter { Extent::Whole } else { Extent::Suspects };
-        let checker =
-            Checker { toolkit: toolkit.as_ref(), kernels, extent, memo, progress: &progress::bar() };
+        let (reader, progress) =
+            (if arguments.no_filter { Reader::Nvdisasm } else { Reader::Decoder }, progress::bar());
+        let checker = Checker::new(toolkit.as_ref(), kernels, memo, &progress).read_by(reader);
         let mut selection = select(arguments, &mut project, &root, &checker)?;
         for unit in &mut selection.units {
             unit.launches.splice(..0, arguments.confirmation.launches.clone());

@@ -14,7 +14,7 @@ use crate::analysis::Flow;
 use crate::cfg::Program;
 use crate::check::{Checker, InputStatus, KernelNames, Memo, Unit};
 use crate::explain::{Account, Explainer, Graph, topics};
-use crate::input::{Builder, Extent, Input, KernelFilter, demangle};
+use crate::input::{Builder, Input, KernelFilter, demangle};
 use crate::ir::{FunctionKind, Target};
 use crate::launch::{LaunchOptions, Shape, StatedLaunch};
 use crate::report::explain::{dot, html, terminal};
@@ -75,7 +75,7 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let page = arguments.html.as_deref().map(claim).transpose()?;
     let (unit, toolkit) = arguments.unit(path, toolkit)?;
     let kernels = &KernelFilter(arguments.kernel.clone());
-    let builder = Builder { toolkit: toolkit.as_ref(), flags: &unit.flags, kernels };
+    let builder = Builder::new(toolkit.as_ref(), &unit.flags, kernels);
     let outcome =
         if arguments.dot { print_graphs(builder, path) } else { arguments.explain(builder, &unit, page) };
     outcome.map_err(|error| format!("{}: {error}", unit.name()).into())
@@ -98,9 +98,8 @@ impl Arguments {
         }
         let (input, Builder { toolkit, kernels, .. }) = (Input::open(&unit.path)?, builder);
         let memo = Cache::open().filter(|_| !self.no_cache).map(|cache| Memo::new(cache, toolkit));
-        let report = Checker { toolkit, kernels, extent: Extent::Suspects, memo, progress: &progress::bar() }
-            .check(vec![unit.clone()])
-            .remove(0);
+        let report =
+            Checker::new(toolkit, kernels, memo, &progress::bar()).check(vec![unit.clone()]).remove(0);
         if report.status == InputStatus::Failed {
             return Err(report.problems.join("\n").into());
         }

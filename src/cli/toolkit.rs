@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use rayon::prelude::*;
 
 use super::{Outcome, Status, print, tell};
-use crate::toolkit::{self, Client, Tool, Toolkit};
+use crate::input::{Builder, Comparison, Input, KernelFilter};
+use crate::ir::Target;
+use crate::toolkit::{self, Client, Flags, Tool, Toolkit};
 
 #[derive(Args)]
 #[command(next_help_heading = "Toolkit")]
@@ -60,6 +63,14 @@ enum Action {
         #[arg(long, value_enum)]
         with: Option<Client>,
     },
+    /// Read binaries with warplock's decoder and with this toolkit's nvdisasm, and list what they read differently
+    Compare {
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// Only the code that such a card would load
+        #[arg(long, value_name = "TARGET")]
+        arch: Vec<Target>,
+    },
 }
 
 pub fn execute(arguments: &Arguments, options: &ToolkitOptions) -> Outcome {
@@ -74,6 +85,7 @@ pub fn execute(arguments: &Arguments, options: &ToolkitOptions) -> Outcome {
             }
             installed
         }
+        Some(Action::Compare { ref paths, ref arch }) => return compare(paths, arch, options),
         None => options.find()?.ok_or(toolkit::HOW_TO_GET_ONE)?,
     };
     let mut text = format!("CUDA {}, from {}\n", toolkit.version()?, toolkit.origin);
@@ -89,4 +101,24 @@ pub fn execute(arguments: &Arguments, options: &ToolkitOptions) -> Outcome {
     writeln!(text, "{:<10} {}", "targets", targets.join(" "))?;
     print(&text)?;
     Ok(status)
+}
+
+fn compare(paths: &[PathBuf], targets: &[Target], options: &ToolkitOptions) -> Outcome {
+    let toolkit = options.find()?.ok_or(toolkit::HOW_TO_GET_ONE)?;
+    let (mut flags, kernels) = (Flags::default(), KernelFilter::default());
+    flags.aim_at(targets);
+    let compare = |path: &PathBuf| {
+        let compared = Input::open(path)
+            .and_then(|input| Builder::new(Some(&toolkit), &flags, &kernels).compare_readers(&input));
+        compared.inspect_err(|error| tell(&format!("error: {}: {error}", path.display()))).ok()
+    };
+    let results: Vec<_> = paths.par_iter().map(compare).collect();
+    let is_complete = results.iter().all(Option::is_some);
+    let all = results.into_iter().flatten().fold(Comparison::default(), Comparison::joined);
+    print(&crate::report::printable(&all.to_string()))?;
+    Ok(match (is_complete, all.differences.is_empty()) {
+        (false, _) => Status::Incomplete,
+        (true, false) => Status::Findings,
+        (true, true) => Status::Clean,
+    })
 }

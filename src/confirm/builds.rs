@@ -111,6 +111,7 @@ fn load(
     (kernel, target, is_debug): &Key,
 ) -> Result<Subject, Arc<SubjectError>> {
     let flags = if *is_debug { &unit.flags.for_debugging() } else { &unit.flags };
-    let builder = Builder { toolkit, flags, kernels: &KernelFilter(vec![kernel.to_string()]) };
+    let kernels = KernelFilter(vec![kernel.to_string()]);
+    let builder = Builder::new(toolkit, flags, &kernels);
     Subject::load(builder, input, *target).map_err(Arc::new)
 }

@@ -41,7 +41,7 @@ impl Case<'_> {
         let root = module.functions.iter().position(|function| std::ptr::eq(function, kernel));
         let cfg = root.and_then(|root| cfg::Program::new(module).cfg(root, &Default::default()).ok());
         let stated = Stated { options: &self.stated, read_file: &|path| std::fs::read(path) };
-        match cfg.map(|cfg| pipeline::examine(module, &cfg, stated)) {
+        match cfg.map(|cfg| pipeline::examine(module, &cfg, stated, crate::search::Depth::Full)) {
             Some(pipeline::Outcome::Stalled(stall)) => {
                 let told = format!(
                     "the slice of the kernel that decides its barriers stalls with {}.",

@@ -102,7 +102,7 @@ impl<'a> Explainer<'a> {
     /// Whether it was checked by itself, as a function that no kernel calls is.
     pub fn is_device_function(&self, topic: &Topic) -> bool {
         let kernels = &KernelFilter(vec![topic.kernel.to_string()]);
-        let builder = Builder { toolkit: self.confirmer.toolkit, flags: &self.report.unit.flags, kernels };
+        let builder = Builder::new(self.confirmer.toolkit, &self.report.unit.flags, kernels);
         let loaded = Subject::load(builder, &self.builds.input, topic.targets.first().copied().flatten());
         matches!(loaded, Err(SubjectError::Missing { .. }))
     }

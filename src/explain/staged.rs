@@ -24,7 +24,7 @@ impl Build<'_, '_> {
             return None;
         }
         let stated = Stated { options, read_file: &|path| std::fs::read(path) };
-        match search::examine(self.module, cfg, stated) {
+        match search::examine(self.module, cfg, stated, crate::search::Depth::Full) {
             Outcome::Unknown(_) => None,
             Outcome::Stalled(stall) => {
                 let run =

@@ -109,9 +109,8 @@ fn ptx() {
 
 #[test]
 fn binaries() {
-    let (seeds, listing) = &seeds::binaries();
-    let attempt = &|file: &Path| targets::binary(file, listing);
-    Target { name: "binaries", cases: 1000, seeds, mutate: mutate::binary, attempt }.fuzz();
+    let seeds = &seeds::binaries();
+    Target { name: "binaries", cases: 1000, seeds, mutate: mutate::binary, attempt: &targets::binary }.fuzz();
 }
 
 #[test]

@@ -69,12 +69,17 @@ pub fn ptx() -> Vec<Vec<u8>> {
     seeds
 }
 
-/// With the listing of the first, which stands in for that of any damaged cubin.
-pub fn binaries() -> (Vec<Vec<u8>>, String) {
-    let (cubin, listing) = build(ALLOCATOR, "-cubin -arch=sm_90", NVDISASM);
-    let others =
-        ["-cubin -arch=sm_60 -rdc=true", "-cubin -arch=sm_120", "-fatbin -arch=sm_60", "-c -arch=sm_90"];
-    ([cubin].into_iter().chain(others.map(|flags| build(ALLOCATOR, flags, None).0)).collect(), listing)
+pub fn binaries() -> Vec<Vec<u8>> {
+    let flags = [
+        "-cubin -arch=sm_90 -lineinfo",
+        "-cubin -arch=sm_75 -G",
+        "-cubin -arch=sm_80 -rdc=true",
+        "-cubin -arch=sm_120",
+        "-fatbin -arch=sm_86 -Xfatbin=-compress-all",
+        "-fatbin -arch=sm_100 -Xfatbin=-compress-all --compress-mode=size",
+        "-c -arch=sm_90",
+    ];
+    flags.map(|flags| build(ALLOCATOR, flags, None).0).into()
 }
 
 pub fn options() -> Vec<Vec<u8>> {

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::seeds::TOOLKIT;
 use crate::frontend::{ptx, sass};
-use crate::input::{Content, Cubin, Database, Input, KernelFilter, demangle, pass_over};
+use crate::input::{Builder, Content, Database, Image, Input, KernelFilter, demangle};
 use crate::ir::{Function, Module, Parameter, Variable};
 use crate::launch::{Argument, Dim3, Launch, Shape, StatedLaunch};
 use crate::report::witness;
@@ -25,31 +25,31 @@ pub fn code(file: &Path) -> bool {
     modules.iter().filter(|module| analyse_and_run(module)).count() > 0
 }
 
-pub fn binary(file: &Path, listing: &str) -> bool {
+/// With no toolkit, so that all is warplock's own reading.
+pub fn binary(file: &Path) -> bool {
     let Ok(input) = Input::open(file) else { return false };
-    let Ok(plan) = input.plan(&[], Some(&TOOLKIT)) else { return false };
-    for recipe in &plan.recipes {
-        if let Ok(cubin) = Cubin::parse(input.bytes_of(recipe)) {
-            let mut module = sass::parse(listing).remove(0);
-            cubin.annotate(&mut module);
-            module.target = Some(cubin.target());
-            for code in cubin.functions() {
-                black_box((
-                    demangle(code.name),
-                    sass::raw::decode(code.bytes, cubin.target().real).map(|code| pass_over("", &code)),
-                ));
-            }
-            analyse_and_run(&module);
-        }
-    }
-    true
+    let Ok(plan) = input.plan(&[], None) else { return false };
+    let (flags, kernels) = Default::default();
+    let builder = Builder::new(None, &flags, &kernels);
+    let images = plan.recipes.iter().flat_map(|recipe| builder.build(&input, recipe)).flatten();
+    let examine = |image: &Image| {
+        image.module.functions.iter().for_each(|function| drop(black_box(demangle(&function.name))));
+        analyse_and_run(&image.module)
+    };
+    images.filter(examine).count() > 0
 }
 
 /// Whether any function could be checked.
 fn analyse_and_run(module: &Module) -> bool {
     let verdict = rules::check_module(
         module,
-        rules::Brief { wanted: &|_| true, launch_of: &|_| None, read_file: &|path| std::fs::read(path) },
+        rules::Brief {
+            wanted: &|_| true,
+            launch_of: &|_| None,
+            read_file: &|path| std::fs::read(path),
+            twins: &Default::default(),
+            depth: Default::default(),
+        },
     );
     module.functions.iter().take(2).for_each(|function| simulate(module, function));
     !verdict.kernels.is_empty()

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::assemble::{assemble, ptx_arch};
 use super::cubin::Cubin;
-use super::fatbin::{EntryKind, Packing};
+use super::fatbin::EntryKind;
 use super::outline::{Definition, outline};
-use super::{Content, Extent, Input, InputError, KernelFilter, Plan, Recipe, launches, plan, text};
+use super::{Content, Input, InputError, KernelFilter, Plan, Reader, Recipe, launches, plan, text};
+use crate::analysis::ignores_its_launch;
+use crate::cfg::Program;
 use crate::frontend::{ptx, sass};
 use crate::ir::{Arch, Module, Target};
 use crate::toolkit::{self, Compiled, Dependencies, Flags, Pass, Source, Toolkit, Translation};
@@ -17,8 +20,8 @@ use crate::toolkit::{self, Compiled, Dependencies, Flags, Pass, Source, Toolkit,
 pub struct Image {
     /// Its `target` is as exact as the input allows.
     pub module: Module,
-    /// The kernels that are not in `module` because their outline shows them to be harmless.
-    pub passed_over: Vec<super::PassedOver>,
+    /// The functions of a cubin that the decoder did not read.
+    pub left_to_nvdisasm: Vec<Arc<str>>,
     /// A listing has none, nor has PTX that was not assembled.
     pub cubin: Option<Vec<u8>>,
     /// What the cubin was assembled from, where that happened here.
@@ -38,24 +41,28 @@ impl From<Module> for Image {
 pub struct Builder<'a> {
     pub toolkit: Option<&'a Toolkit>,
     pub flags: &'a Flags,
-    /// Images that hold none of these functions are not disassembled.
+    /// The other kernels of a binary are not read.
     pub kernels: &'a KernelFilter,
+    pub reader: Reader,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    pub fn new(toolkit: Option<&'a Toolkit>, flags: &'a Flags, kernels: &'a KernelFilter) -> Builder<'a> {
+        Builder { toolkit, flags, kernels, reader: Reader::Decoder }
+    }
+
     pub fn build(&self, input: &Input, recipe: &Recipe) -> Result<Vec<Image>, InputError> {
         match (&input.content, recipe) {
             (Content::Listing(text), Recipe::Read(named)) => {
                 Ok(images_in(text, named)?.into_iter().map(|image| image.read().into()).collect())
             }
-            _ => Ok(vec![self.build_to(Extent::Whole, input, recipe)?]),
+            _ => Ok(vec![self.build_one(input, recipe)?]),
         }
     }
 
     /// What `take` makes of each image, or of each part of one that can be judged alone.
     pub fn build_in_parts<T: Send>(
         &self,
-        extent: Extent,
         input: &Input,
         recipe: &Recipe,
         take: impl Fn(Image) -> T + Sync,
@@ -65,30 +72,31 @@ impl Builder<'_> {
                 let read = |image: sass::Image| image.read_in_parts(|module| take(module.into()));
                 Ok(images_in(text, named)?.into_iter().flat_map(read).collect())
             }
-            _ => Ok(vec![take(self.build_to(extent, input, recipe)?)]),
+            _ => Ok(vec![take(self.build_one(input, recipe)?)]),
         }
     }
 
-    fn build_to(&self, extent: Extent, input: &Input, recipe: &Recipe) -> Result<Image, InputError> {
+    fn build_one(&self, input: &Input, recipe: &Recipe) -> Result<Image, InputError> {
         Ok(match (&input.content, recipe) {
             (Content::Source { .. }, Recipe::Build(target)) => {
-                self.load(input, self.toolkit()?.compile(input.source(), *target, self.flags)?, extent)?
+                self.load(input, self.toolkit()?.compile(input.source(), *target, self.flags)?)?
             }
             (Content::Source { .. }, Recipe::BuildFrom(target)) => {
-                self.load(input, self.compile_from(input.source(), *target)?, extent)?
+                self.load(input, self.compile_from(input.source(), *target)?)?
             }
-            (Content::Ptx(text), Recipe::Build(target)) => self.assemble(text.clone(), *target, extent)?,
+            (Content::Ptx(text), Recipe::Build(target)) => self.assemble(text.clone(), *target)?,
             (Content::Ptx(text), _) => ptx::parse(text).into(),
-            (Content::Cubin(bytes), _) => self.disassemble(bytes.to_vec(), None, extent)?,
+            (Content::Cubin(bytes), _) => self.disassemble(bytes.to_vec(), None)?,
             (Content::Container { bytes, .. }, Recipe::Extract(entry, target)) => {
-                let payload = match entry.packing {
-                    Packing::Fatbin { position } => self.toolkit()?.extract(&entry.alone(bytes), position)?,
-                    Packing::Bare => entry.bytes(bytes).to_vec(),
+                let payload = match entry.unpack(bytes) {
+                    Some(payload) => payload,
+                    None => {
+                        let (fatbin, position) = entry.alone(bytes);
+                        self.toolkit()?.extract(&fatbin, position)?
+                    }
                 };
                 match entry.kind {
-                    EntryKind::Ptx => {
-                        self.assemble(text::decode(&payload).replace('\0', ""), *target, extent)?
-                    }
+                    EntryKind::Ptx => self.assemble(text::decode(&payload).replace('\0', ""), *target)?,
                     _ => {
                         // A linked cubin may not state the suffix of its architecture.
                         let own = Cubin::parse(&payload)?.target();
@@ -97,7 +105,7 @@ impl Builder<'_> {
                         } else {
                             Target { real: target.real, ..own }
                         };
-                        self.disassemble(payload, Some(target), extent)?
+                        self.disassemble(payload, Some(target))?
                     }
                 }
             }
@@ -122,9 +130,9 @@ impl Builder<'_> {
     }
 
     /// Another build of a source, to compare with. Its launches are not read.
-    pub fn compile(&self, source: Source, target: Target, extent: Extent) -> Result<Image, InputError> {
+    pub fn compile(&self, source: Source, target: Target) -> Result<Image, InputError> {
         let Compiled { cubin, target, translation } = self.toolkit()?.compile(source, target, self.flags)?;
-        Ok(self.with_source(self.unfiltered().disassemble(cubin, Some(target), extent)?, translation))
+        Ok(self.with_source(self.unfiltered().disassemble(cubin, Some(target))?, translation))
     }
 
     fn compile_from(&self, source: Source, oldest: Target) -> Result<Compiled, InputError> {
@@ -143,17 +151,21 @@ impl Builder<'_> {
         Err(refusal.into())
     }
 
-    fn load(&self, input: &Input, compiled: Compiled, extent: Extent) -> Result<Image, InputError> {
+    fn load(&self, input: &Input, compiled: Compiled) -> Result<Image, InputError> {
         let (Compiled { cubin, target, translation }, toolkit) = (compiled, self.toolkit()?);
-        let read_launches = |functions: &[&str]| {
-            let wanted: Vec<_> =
-                functions.iter().copied().filter(|name| self.kernels.selects(name)).collect();
-            Some(input.launches.read(toolkit, self.flags, input.source(), &translation, &wanted))
+        let mut image = self.unfiltered().disassemble(cubin, Some(target))?;
+        let wanted = || {
+            let program = Program::new(&image.module);
+            let functions = image.module.functions.iter().enumerate();
+            let is_wanted = |index, name| self.kernels.selects(name) && !ignores_its_launch(&program, index);
+            functions
+                .map(|(index, it)| (index, &*it.name))
+                .filter(|&(index, name)| is_wanted(index, name))
+                .map(|it| it.1)
+                .collect()
         };
-        let (image, launches) =
-            self.unfiltered().disassemble_beside(cubin, Some(target), extent, read_launches)?;
-        let (mut image, mut launches) =
-            (self.with_source(image, translation), launches.transpose()?.unwrap_or_default());
+        let mut launches = input.launches.read(toolkit, self.flags, input.source(), &translation, wanted)?;
+        image = self.with_source(image, translation);
         for function in &mut image.module.functions {
             function.attributes.host_launches =
                 launches.by_kernel.remove(&*function.name).unwrap_or_default();
@@ -173,15 +185,13 @@ impl Builder<'_> {
         Image { ptx: Some(translation.ptx), dependencies: translation.dependencies, outline, ..image }
     }
 
-    fn assemble(&self, mut ptx: String, target: Target, extent: Extent) -> Result<Image, InputError> {
+    fn assemble(&self, mut ptx: String, target: Target) -> Result<Image, InputError> {
         if ptx_arch(&ptx).is_some_and(|own| own.number > target.virtual_arch.number) {
             ptx = toolkit::retarget(&ptx, target.virtual_arch);
         }
         let target = Target { virtual_arch: ptx_arch(&ptx).unwrap_or(target.virtual_arch), ..target };
         match assemble(self.toolkit()?, &ptx, target.real, self.flags) {
-            Ok((cubin, ptx)) => {
-                Ok(Image { ptx: Some(ptx), ..self.disassemble(cubin, Some(target), extent)? })
-            }
+            Ok((cubin, ptx)) => Ok(Image { ptx: Some(ptx), ..self.disassemble(cubin, Some(target))? }),
             Err(error) => {
                 // The toolkit may only be too old for it, and much can be told from the PTX.
                 let mut module = ptx::parse(&ptx);

@@ -1,90 +1,63 @@
-//! From a cubin to a module, with as little work for nvdisasm as will do.
+//! From a cubin to a module. nvdisasm is run only for the functions that the decoder leaves.
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::cubin::{Code, Cubin};
-use super::{Builder, Image, InputError, sieve};
-use crate::frontend::sass::{self, raw};
-use crate::ir::{Function, Module, Target};
+use super::cubin::Cubin;
+use super::{Builder, Image, InputError};
+use crate::frontend::sass::{self, binary};
+use crate::ir::{Function, FunctionKind, Module, Target};
 
-/// How much of an image is looked at closely.
+/// Who reads machine code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extent {
-    Whole,
-    /// The kernels that a rule could report on.
-    Suspects,
+pub enum Reader {
+    /// With nvdisasm for what it does not cover.
+    Decoder,
+    Nvdisasm,
 }
 
 impl Builder<'_> {
-    pub(super) fn disassemble(
-        &self,
-        bytes: Vec<u8>,
-        built_for: Option<Target>,
-        extent: Extent,
-    ) -> Result<Image, InputError> {
-        Ok(self.disassemble_beside(bytes, built_for, extent, |_| ())?.0)
-    }
-
-    /// While nvdisasm runs, so does `other_work`, with the names of the functions that are disassembled.
-    pub(super) fn disassemble_beside<T: Default + Send>(
-        &self,
-        bytes: Vec<u8>,
-        built_for: Option<Target>,
-        extent: Extent,
-        other_work: impl FnOnce(&[&str]) -> T + Send,
-    ) -> Result<(Image, T), InputError> {
+    pub(super) fn disassemble(&self, bytes: Vec<u8>, built_for: Option<Target>) -> Result<Image, InputError> {
         let cubin = Cubin::parse(&bytes)?;
         let target = built_for.unwrap_or_else(|| cubin.target());
-        let mut functions = cubin.functions();
-        // Kernels that call into other sections cannot be taken one by one.
-        let is_sifted =
-            extent == Extent::Suspects && functions.iter().all(|code| code.kernel_symbol.is_some());
-        if is_sifted || !functions.iter().any(|code| self.kernels.selects(code.name)) {
-            functions.retain(|code| self.kernels.selects(code.name));
-        }
-        let mut passed_over = Vec::new();
-        functions.retain(|code| {
-            let outline = is_sifted.then(|| raw::decode(code.bytes, target.real)).flatten();
-            let simple = outline.and_then(|outline| sieve::pass_over(code.name, &outline));
-            simple.map(|kernel| passed_over.push(kernel)).is_none()
+        let lines = cubin.lines();
+        let is_decoded = self.reader == Reader::Decoder && lines.is_ok();
+        let mut sections = cubin.code(lines.unwrap_or_default());
+        // A kernel that is wanted may call any device function.
+        let is_any_wanted = sections.iter().any(|(_, code)| self.kernels.selects(code.name));
+        sections.retain(|(_, code)| {
+            self.kernels.selects(code.name) || is_any_wanted && code.kind == FunctionKind::Device
         });
-        let twins = if is_sifted { take_twins(&mut functions) } else { Vec::new() };
 
-        let (mut module, mut other) = (Module::default(), T::default());
-        if !functions.is_empty() {
-            let symbols: Vec<_> =
-                functions.iter().filter_map(|code| code.kernel_symbol.filter(|_| is_sifted)).collect();
-            let names: Vec<_> =
-                functions.iter().map(|code| code.name).chain(twins.iter().map(|(twin, _)| *twin)).collect();
-            let listing = std::thread::scope(|scope| {
-                scope.spawn(|| other = other_work(&names));
-                Ok::<_, InputError>(self.toolkit()?.disassemble(&bytes, target.real, &symbols)?)
-            })?;
-            module = sass::parse(&listing).pop().unwrap_or_default();
-            if module.functions.len() < functions.len() {
-                module.problems.push("nvdisasm's listing lacks some of the image's functions".to_owned());
+        let decode = |(_, code): &(_, binary::Code)| is_decoded.then(|| binary::decode(code, target.real))?;
+        let decoded: Vec<_> = sections.par_iter().map(decode).collect();
+        let left: Vec<_> =
+            sections.iter().zip(&decoded).filter(|(_, it)| it.is_none()).map(|(it, _)| it).collect();
+        let left_to_nvdisasm = left.iter().map(|(_, code)| code.name.into()).collect();
+        let mut module = Module::default();
+        if !left.is_empty() {
+            let symbols: Option<Vec<_>> = left.iter().map(|(symbol, _)| *symbol).collect();
+            let listing = self.toolkit.ok_or(InputError::NoDisassembler(target.real)).and_then(|toolkit| {
+                Ok(toolkit.disassemble(&bytes, target.real, &symbols.unwrap_or_default())?)
+            });
+            match listing {
+                Ok(listing) => module = sass::parse(&listing).pop().unwrap_or_default(),
+                Err(error) if left.len() == sections.len() => return Err(error),
+                Err(error) => {
+                    module.problems.push(format!("some of its functions were not read, since {error}"))
+                }
             }
-            for (twin, original) in twins {
-                let original = module.functions.iter().find(|function| *function.name == *original);
-                module
-                    .functions
-                    .extend(original.map(|original| Function { name: twin.into(), ..original.clone() }));
-            }
-            cubin.annotate(&mut module);
         }
+        let mut listed: FxHashMap<_, _> =
+            module.functions.drain(..).map(|it| (it.name.clone(), it)).collect();
+        for ((_, code), decoded) in sections.iter().zip(decoded) {
+            let function = decoded.or_else(|| listed.remove(code.name));
+            let function = function.unwrap_or_else(|| sass::unread(code, target.real));
+            module.functions.push(Function { kind: code.kind, ..function });
+        }
+        cubin.annotate(&mut module);
         module.target = Some(target);
-        Ok((Image { module, passed_over, cubin: Some(bytes), ..Image::default() }, other))
+        drop(sections);
+        Ok(Image { module, left_to_nvdisasm, cubin: Some(bytes), ..Image::default() })
     }
-}
-
-/// Takes out the functions whose code is that of an earlier one, and gives their names with that one's.
-fn take_twins<'a>(functions: &mut Vec<Code<'a>>) -> Vec<(&'a str, &'a str)> {
-    let (mut originals, mut twins) = (FxHashMap::default(), Vec::new());
-    functions.retain(|code| {
-        let original =
-            if code.stands_alone { *originals.entry(code.bytes).or_insert(code.name) } else { code.name };
-        twins.extend((original != code.name).then_some((code.name, original)));
-        original == code.name
-    });
-    twins
 }

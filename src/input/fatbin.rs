@@ -1,7 +1,7 @@
 //! Finds the fatbins in a binary, and the images in each.
 //!
-//! Only headers are read here. Knowing which images belong together tells which one a driver would
-//! load, and lets cuobjdump extract them one at a time.
+//! Knowing which images belong together tells which one a driver would load, and lets them be unpacked
+//! one at a time.
 
 use std::ops::Range;
 
@@ -18,6 +18,11 @@ pub const SIGNATURE: [u8; 8] = [0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0];
 const HEADER_BYTES: usize = 16;
 const ARCH_SPECIFIC: u64 = 0x10_0000;
 const FAMILY_SPECIFIC: u64 = 0x20_0000;
+const COMPRESSION: u64 = 0xf000;
+const LZ4: u64 = 0x2000;
+const ZSTD: u64 = 0x8000;
+/// A damaged header must not ask for all the memory.
+const MAX_IMAGE_BYTES: u64 = 2 << 30;
 /// The kind of an entry that holds several images, compressed together. Its header lists one for each.
 const CONCATENATED: u16 = 0x100;
 const LEAST_LISTED_BYTES: usize = 64;
@@ -30,13 +35,15 @@ pub struct Fatbin(pub Vec<Entry>);
 pub struct Entry {
     pub kind: EntryKind,
     pub arch: Arch,
-    pub packing: Packing,
+    /// Unpacked.
+    pub size: u64,
+    packing: Packing,
     /// Its header and payload in the file.
     range: Range<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Packing {
+enum Packing {
     /// `position` counts among the images that share the entry.
     Fatbin { position: usize },
     /// The image as it is, with no header.
@@ -61,9 +68,28 @@ pub enum EntryKind {
 }
 
 impl Entry {
-    /// A fatbin that holds only this entry of `file`.
-    pub fn alone(&self, file: &[u8]) -> Vec<u8> {
-        [&SIGNATURE, &(self.range.len() as u64).to_le_bytes(), self.bytes(file)].concat()
+    /// The image in `file`. Nothing if it is packed in a way that only cuobjdump knows.
+    pub fn unpack(&self, file: &[u8]) -> Option<Vec<u8>> {
+        let entry = self.bytes(file);
+        if self.packing == Packing::Bare {
+            return Some(entry.to_vec());
+        }
+        let (header, payload) = entry.split_at_checked(u32_at(entry, 4)? as usize)?;
+        let packed = payload.get(..u32_at(header, 16)? as usize)?;
+        let size = || (self.size <= MAX_IMAGE_BYTES).then_some(self.size as usize);
+        match u64_at(header, 40)? & COMPRESSION {
+            _ if u16_at(header, 0)? == CONCATENATED => None,
+            0 if packed.is_empty() => Some(payload.to_vec()),
+            LZ4 => lz4_flex::block::decompress(packed, size()?).ok(),
+            ZSTD => zstd::bulk::decompress(packed, size()?).ok(),
+            _ => None,
+        }
+    }
+
+    /// A fatbin that holds only this entry of `file`, and the image's position in that.
+    pub fn alone(&self, file: &[u8]) -> (Vec<u8>, usize) {
+        let position = if let Packing::Fatbin { position } = self.packing { position } else { 0 };
+        ([&SIGNATURE, &(self.range.len() as u64).to_le_bytes(), self.bytes(file)].concat(), position)
     }
 
     pub fn bytes<'a>(&self, file: &'a [u8]) -> &'a [u8] {
@@ -170,7 +196,7 @@ fn bare_images(file: &[u8], within: Range<usize>) -> impl Iterator<Item = Fatbin
     [(EntryKind::Cubin, cubins), (EntryKind::Ptx, ptx)].into_iter().flat_map(move |(kind, images)| {
         images.into_iter().map(move |(range, arch)| {
             let range = within.start + range.start..within.start + range.end;
-            Fatbin(vec![Entry { kind, arch, packing: Packing::Bare, range }])
+            Fatbin(vec![Entry { kind, arch, size: range.len() as u64, packing: Packing::Bare, range }])
         })
     })
 }
@@ -214,5 +240,6 @@ fn read_entry(header: &[u8], position: usize, range: &Range<usize>) -> Option<En
     let flags = u64_at(header, 40)?;
     let suffix = [(ARCH_SPECIFIC, 'a'), (FAMILY_SPECIFIC, 'f')].into_iter().find(|(bit, _)| flags & bit != 0);
     let arch = Arch { number: u16_at(header, 28)?, suffix: suffix.map(|(_, letter)| letter) };
-    Some(Entry { kind, arch, packing: Packing::Fatbin { position }, range: range.clone() })
+    let size = u64_at(header, if flags & COMPRESSION == 0 { 8 } else { 56 }).unwrap_or(0);
+    Some(Entry { kind, arch, size, packing: Packing::Fatbin { position }, range: range.clone() })
 }

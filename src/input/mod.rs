@@ -17,7 +17,7 @@ mod names;
 mod outline;
 pub mod paths;
 mod plan;
-mod sieve;
+mod referee;
 mod specific;
 pub mod text;
 mod tokens;
@@ -31,19 +31,16 @@ use std::time::SystemTime;
 
 pub use assemble::OWN_LINES;
 pub use build::{Builder, Image};
-#[cfg(test)]
-pub use cubin::Cubin;
 pub use database::Database;
-pub use disassemble::Extent;
+pub use disassemble::Reader;
 pub use names::{KernelFilter, demangle, template_name};
 pub use outline::{Definition, OpenLoop};
 pub use plan::{Plan, Recipe};
-pub use sieve::PassedOver;
-#[cfg(test)]
-pub use sieve::pass_over;
+pub use referee::Comparison;
 pub use walk::{is_plain_cpp, sources_in, walk};
 
 use crate::frontend::{ptx, sass};
+use crate::ir::Arch;
 use crate::toolkit::{self, ToolError};
 
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +61,8 @@ pub enum InputError {
     NoImage { wanted: String, held: String },
     #[error("{}", toolkit::HOW_TO_GET_ONE)]
     NoToolkit,
+    #[error("it has code for sm_{0} that only nvdisasm reads, and {how}", how = toolkit::HOW_TO_GET_ONE)]
+    NoDisassembler(Arch),
     #[error(transparent)]
     Tool(#[from] ToolError),
 }

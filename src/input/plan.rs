@@ -52,6 +52,14 @@ pub struct Plan {
     pub problems: Vec<String>,
 }
 
+impl Plan {
+    /// The size of the images that it takes out of fatbins.
+    pub fn packed_code_bytes(&self) -> u64 {
+        let size = |recipe: &Recipe| if let Recipe::Extract(entry, _) = recipe { entry.size } else { 0 };
+        self.recipes.iter().map(size).fold(0, u64::saturating_add)
+    }
+}
+
 impl Builder<'_> {
     /// The builds of `input` that these flags come to.
     pub fn plan(&self, input: &Input) -> Result<Plan, InputError> {
@@ -93,7 +101,7 @@ impl Input {
                 let note = "analysed as PTX, since no toolkit was found to assemble it".to_owned();
                 Ok(Plan { notes: vec![note], ..of(vec![Recipe::Read(Vec::new())]) })
             }
-            (_, None) => Err(InputError::NoToolkit),
+            (Content::Source { .. }, None) => Err(InputError::NoToolkit),
             (Content::Source { .. }, Some(toolkit)) if named.is_empty() => {
                 let old = Target {
                     real: if toolkit.supports(OLD)? { OLD } else { Arch::CURRENT },
@@ -116,7 +124,7 @@ impl Input {
                 }
                 Ok(of(vec![Recipe::Read(Vec::new())]))
             }
-            (Content::Container { fatbins, .. }, Some(toolkit)) => plan_container(fatbins, named, toolkit),
+            (Content::Container { fatbins, .. }, _) => plan_container(fatbins, named, toolkit),
         }
     }
 }
@@ -142,11 +150,16 @@ pub(super) fn no_image(named: &[Target], held: impl IntoIterator<Item = impl ToS
     InputError::NoImage { wanted: wanted.join(" or "), held: held.join(", ") }
 }
 
-fn plan_container(fatbins: &[Fatbin], named: &[Target], toolkit: &Toolkit) -> Result<Plan, InputError> {
+fn plan_container(
+    fatbins: &[Fatbin],
+    named: &[Target],
+    toolkit: Option<&Toolkit>,
+) -> Result<Plan, InputError> {
     let mut plan = Plan::default();
     let mut unmatched: BTreeSet<_> = named.iter().collect();
     for fatbin in fatbins {
-        let mut recipes = if named.is_empty() { fatbin.everything(toolkit.archs()?) } else { Vec::new() };
+        let cards = || toolkit.map_or(Ok(&[Arch::CURRENT][..]), Toolkit::archs);
+        let mut recipes = if named.is_empty() { fatbin.everything(cards()?) } else { Vec::new() };
         for target in named {
             if let Some(recipe) = fatbin.loaded_by(*target) {
                 unmatched.remove(target);

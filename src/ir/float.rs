@@ -86,8 +86,37 @@ impl Float {
         Float { op, format, rounding: Rounding::Nearest, flush: false, half: Half::Low }
     }
 
-    #[inline(never)]
     pub(super) fn eval(self, words: &[u32]) -> u32 {
+        let bits = self.on_the_host(words).unwrap_or_else(|| self.in_software(words));
+        if self.half == Half::High { (bits >> 32) as u32 } else { bits as u32 }
+    }
+
+    /// Ordinary arithmetic on ordinary numbers, which any processor rounds the same way.
+    fn on_the_host(self, words: &[u32]) -> Option<u64> {
+        macro_rules! compute {
+            ($float:ty) => {{
+                let [a, b, c] =
+                    [0, 1, 2].map(|index| <$float>::from_bits(argument(self.format, words, index) as _));
+                let result = match self.op {
+                    FloatOp::Add => a + b,
+                    FloatOp::Mul => a * b,
+                    FloatOp::Fma => a.mul_add(b, c),
+                    _ => return None,
+                };
+                let is_ordinary = result == 0.0 || result.abs() > <$float>::MIN_POSITIVE;
+                (is_ordinary && !(self.flush && [a, b, c].iter().any(|it| it.is_subnormal())))
+                    .then(|| result.to_bits().into())
+            }};
+        }
+        match (self.format, self.rounding) {
+            (Format::F32, Rounding::Nearest) => compute!(f32),
+            (Format::F64, Rounding::Nearest) => compute!(f64),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn in_software(self, words: &[u32]) -> u64 {
         let source = if let FloatOp::Convert(from) = self.op { from } else { self.format };
         let flushes = |format| self.flush && (format == Format::F32 || source == self.format);
         let read = |index| {
@@ -100,7 +129,7 @@ impl Float {
             let is_flushed = flushes(self.format) && real.is_tiny(self.format, self.rounding);
             if is_flushed { bits & self.format.sign_bit() } else { bits }
         };
-        let bits = match self.op {
+        match self.op {
             FloatOp::ToInteger(sign, bits) => self.to_integer(read(0), sign, bits),
             FloatOp::FromInteger(sign) => {
                 let raw = argument(Format::F64, words, 0);
@@ -113,8 +142,7 @@ impl Float {
                 },
                 round,
             ),
-        };
-        if self.half == Half::High { (bits >> 32) as u32 } else { bits as u32 }
+        }
     }
 
     /// The finite result of an operation that must be rounded only once.
@@ -184,5 +212,41 @@ fn least(a: f64, b: f64) -> f64 {
         b
     } else {
         a.min(b)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_computes_what_the_software_does() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut compared = 0;
+        for _ in 0..200_000 {
+            let edges = [
+                0,
+                1,
+                1 << 31,
+                0x0080_0000,
+                0x0010_0000,
+                0x3f80_0000,
+                0xbf80_0000,
+                0x7f80_0000,
+                rng.u32(..),
+                rng.u32(..),
+            ];
+            let words = [(); 6].map(|()| rng.choice(edges).unwrap());
+            let op = rng.choice([FloatOp::Add, FloatOp::Mul, FloatOp::Fma]).unwrap();
+            let float = Float {
+                flush: rng.bool(),
+                ..Float::new(op, rng.choice([Format::F32, Format::F64]).unwrap())
+            };
+            if let Some(bits) = float.on_the_host(&words) {
+                assert_eq!(bits, float.in_software(&words), "{float:?} of {words:x?}");
+                compared += 1;
+            }
+        }
+        assert!(compared > 100_000);
     }
 }

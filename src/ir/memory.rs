@@ -60,7 +60,7 @@ impl Width {
 }
 
 /// The address is `high:low` plus `offset`, as one 64-bit sum; without `high` it has 32 bits.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Access {
     pub space: Space,
     pub low: Expr,

@@ -14,7 +14,7 @@ pub struct InstrIndex(pub u32);
 pub type Output = Option<Reg>;
 
 /// All operands are read before any result is written. Multi-word values are low word first.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Op {
     /// Assignments to registers. None at all is an instruction without effect.
     Compute(Vec<(Reg, Expr)>),
@@ -230,7 +230,7 @@ impl Op {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum BranchWhen {
     Always,
     /// BRA.DIV: the live lanes of the mask are not all here.
@@ -241,7 +241,7 @@ pub enum BranchWhen {
     Unanimous,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Callee {
     /// A subroutine inside the same function's code.
     Local(InstrIndex),
@@ -265,7 +265,7 @@ pub enum Token {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConvergenceBarrier(pub u8);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum BarrierKind {
     Sync,
     /// Counts in without waiting.
@@ -274,14 +274,14 @@ pub enum BarrierKind {
     Reduce(BarrierReduction, Expr),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BarrierReduction {
     Count,
     All,
     Any,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Collective {
     /// `ballot` gets the mask of lanes whose predicate holds: for a true one, the active mask.
     Vote { mode: VoteMode, predicate: Expr, ballot: Output, verdict: Output },

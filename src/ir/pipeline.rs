@@ -8,7 +8,7 @@ use super::{Access, Axis, Expr, Output};
 /// Where a shared address keeps its block's rank.
 pub const RANK_SHIFT: u32 = 24;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum MbarrierOp {
     /// Sets the object up. `state` is its two words in SASS, and the expected count in PTX.
     Init {
@@ -31,14 +31,14 @@ pub enum MbarrierOp {
 }
 
 /// Work that goes on beside the warp that starts it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Async {
     pub work: Work,
     /// Without one it belongs to a bulk group, whose wait needs no other thread.
     pub signal: Option<Signal>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Work {
     /// A bulk copy, which signals its bytes.
     Copy { target: Access, source: Payload, bytes: Expr },
@@ -54,7 +54,7 @@ pub enum Work {
     CancelCluster { answer: Access },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Payload {
     Memory(Access),
     Zeros,
@@ -63,7 +63,7 @@ pub enum Payload {
 }
 
 /// The mbarrier that learns of a completion.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Signal {
     pub barrier: Access,
     /// A bit for each block of the cluster that gets the data and the signal, at the same offsets.
@@ -73,7 +73,7 @@ pub struct Signal {
 }
 
 /// What the warps of a block draw on. Taking fails while there is too little; without `granted` it waits.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum PoolOp {
     /// `setmaxnreg.inc`, to `count` registers a thread.
     TakeRegisters {

@@ -1,6 +1,7 @@
 //! Modules, functions and instructions, with their places in the source.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{Bank, Expr, Op, Target};
@@ -20,7 +21,7 @@ pub struct Module {
 }
 
 /// A `__device__` or `__constant__` variable.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Variable {
     pub size: u64,
     /// May be shorter than `size`; the rest is zero.
@@ -30,7 +31,7 @@ pub struct Variable {
 }
 
 /// Initialised bytes, some of which are addresses.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Data {
     pub bytes: Vec<u8>,
     /// By byte offset: the symbol whose address, plus the addend, fills the 64 bits there.
@@ -52,14 +53,14 @@ pub struct Function {
     pub problems: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FunctionKind {
     Kernel,
     Device,
 }
 
 /// How split lanes come together again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reconvergence {
     /// Fermi to Pascal, where block barriers also count warps instead of threads.
     TokenStack,
@@ -71,7 +72,7 @@ pub enum Reconvergence {
 }
 
 /// What a cubin or PTX states about a function. A listing states none of it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Attributes {
     pub parameters: Option<Vec<Parameter>>,
     /// From `__launch_bounds__`.
@@ -110,14 +111,14 @@ impl Attributes {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SharedVariable {
     pub symbol: Arc<str>,
     pub addresses: std::ops::Range<u32>,
 }
 
 /// A kernel parameter's place in [`Bank::Parameters`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Parameter {
     pub offset: u32,
     pub size: u32,
@@ -128,15 +129,36 @@ pub struct Parameter {
 pub struct Instruction {
     /// The byte offset in the function; in PTX, the statement's number.
     pub address: u32,
+    /// The line of the parsed text, from 1.
+    pub text_line: u32,
+    /// The source line and those it was inlined at, innermost first.
+    pub source: Option<Arc<[SourceLine]>>,
+    /// Shared by equal instructions, since a linked image has millions of them.
+    pub meaning: Arc<Meaning>,
+}
+
+/// The part of an instruction that is the same wherever it stands.
+#[derive(Clone, Debug)]
+pub struct Meaning {
     /// The lanes for which this is 0 skip the instruction.
     pub guard: Option<Expr>,
     pub op: Op,
     /// As printed, without address and encoding.
     pub text: Arc<str>,
-    /// The line of the parsed text, from 1.
-    pub text_line: u32,
-    /// The source line and those it was inlined at, innermost first.
-    pub source: Option<Arc<[SourceLine]>>,
+}
+
+impl Deref for Instruction {
+    type Target = Meaning;
+
+    fn deref(&self) -> &Meaning {
+        &self.meaning
+    }
+}
+
+impl Instruction {
+    pub fn op_mut(&mut self) -> &mut Op {
+        &mut Arc::make_mut(&mut self.meaning).op
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::scene::event_at;
 use super::{Definition, Draft, Effect, Missed, Page, Role, Scene, Severity, Symptom};
-use crate::analysis::{Action, EventId, Kernel, Needs, ValueId, Warp};
+use crate::analysis::{Action, Arrival, Basis, EventId, Kernel, Needs, ValueId, Warp};
 use crate::ir::{Reconvergence, WARP_SIZE};
 use crate::sim::Place;
 
@@ -134,16 +134,20 @@ fn cannot_fill(kernel: &Kernel, event: EventId) -> Option<Draft> {
         .events()
         .filter(|(_, other)| matches!(other.action, Action::Barrier(other) if may_be_same(other.id)));
     let arrivals: Vec<_> = arrivals.map(|(id, _)| id).collect();
-    let arrives = |warp: Rc<Warp>, id: EventId| {
-        warp.passes(flow[id].point.block).any(|warp| !warp.at(id).possible().is_empty())
+    // Other arguments or data than the sample's may bring more warps.
+    let may_come = |arrival: Arrival| !arrival.possible().is_empty() || arrival.basis > Basis::Exact;
+    let arrives = |warp: &Rc<Warp>, id: EventId| {
+        warp.clone().passes(flow[id].point.block).any(|warp| may_come(warp.at(id)))
+    };
+    // A warp that arrives without waiting goes on, and can count again.
+    let counts = |warp: Rc<Warp>| {
+        let waits = |id: &&EventId| matches!(flow[**id].action, Action::Barrier(it) if it.waits);
+        let passing = arrivals.iter().filter(|id| !waits(id) && arrives(&warp, **id)).count() as u32;
+        passing + u32::from(arrivals.iter().filter(waits).any(|&id| arrives(&warp, id)))
     };
     let mut most = 0;
     for &scenario in &kernel.samples.scenarios {
-        let warps = kernel
-            .samples
-            .block(scenario, 0)
-            .filter(|warp| arrivals.iter().any(|&id| arrives(warp.clone(), id)));
-        most = most.max(warps.count() as u32 * WARP_SIZE as u32);
+        most = most.max(kernel.samples.block(scenario, 0).map(counts).sum::<u32>() * WARP_SIZE as u32);
         if most >= count {
             return None;
         }

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::twins::{Digest, Twins};
 use super::{Finding, KernelVerdict, Review, Rule, hoisted_poll, judge};
 use crate::analysis::{Declared, Flow, Geometry, Kernel, Proofs};
 use crate::cfg::Program;
 use crate::ir::{Callee, Function, FunctionKind, Module, Op};
 use crate::launch::LaunchOptions;
+use crate::search::Depth;
 
 /// What to check, and what the user says of it.
 #[derive(Clone, Copy)]
@@ -20,20 +21,30 @@ pub struct Brief<'a> {
     pub launch_of: &'a (dyn Fn(&str) -> Option<&'a LaunchOptions> + Sync),
     /// For the files that a launch names.
     pub read_file: &'a (dyn Fn(&Path) -> io::Result<Vec<u8>> + Sync),
+    pub twins: &'a Twins,
+    pub depth: Depth,
 }
 
 /// Runs every rule on the kernels that are wanted, and on such device functions as nothing calls.
 pub fn check_module(module: &Module, brief: Brief) -> Review {
     let wanted = brief.wanted;
-    let program = Program::new(module);
+    let (program, setting) = (Program::new(module), Digest::of_module(module, brief.depth));
     let called: BTreeSet<&str> = module.functions.iter().flat_map(callees).collect();
     let check = |is_root: &(dyn Fn(&Function) -> bool + Sync)| -> Vec<_> {
         let roots = module
             .functions
             .par_iter()
             .enumerate()
+            .with_max_len(1)
             .filter(|(_, function)| is_root(function) && wanted(function));
-        roots.map(|(index, _)| check_function(&program, index, brief)).collect()
+        let check = |(index, function): (usize, &Function)| {
+            let work = || check_function(&program, index, brief);
+            match setting.of_kernel(function, (brief.launch_of)(&function.name)) {
+                Some(digest) => (brief.twins.review(digest, function, || work().0), BTreeSet::new()),
+                None => work(),
+            }
+        };
+        roots.map(check).collect()
     };
     let mut reviews = check(&|function| function.kind == FunctionKind::Kernel);
     let entered: BTreeSet<&str> = reviews.iter().flat_map(|(_, entered)| entered).copied().collect();
@@ -67,28 +78,21 @@ pub fn check_module(module: &Module, brief: Brief) -> Review {
     all
 }
 
-/// The waits of `reference`, a less optimised form of the same source, that `optimised` has lost. It
-/// lacks the kernels that are known to be `without_waits`.
-pub fn deleted_waits(optimised: &Module, without_waits: &[Arc<str>], reference: &Module) -> Vec<Finding> {
+/// The waits of `reference`, a less optimised form of the same source, that `optimised` has lost.
+pub fn deleted_waits(optimised: &Module, reference: &Module) -> Vec<Finding> {
     let (after, before) = (Program::new(optimised), Program::new(reference));
     let kernels =
         reference.functions.iter().enumerate().filter(|(_, function)| function.kind == FunctionKind::Kernel);
     let lost = kernels.filter_map(|(index, kernel)| {
         // What cannot be analysed is reported by `check_module`.
-        let after = match optimised.functions.iter().position(|function| function.name == kernel.name) {
-            Some(index) => Some(Flow::new(&after, index).ok()?),
-            None => without_waits.contains(&kernel.name).then_some(None)?,
-        };
+        let after =
+            Flow::new(&after, optimised.functions.iter().position(|it| it.name == kernel.name)?).ok()?;
         let before = Flow::new(&before, index).ok()?;
         let prove =
             |flow: &Flow| Proofs::new(flow, &Declared::new(&flow.root().attributes, Geometry::default()));
-        let (proofs, later_proofs) = (prove(&before), after.as_ref().map(prove));
-        let later = after
-            .as_ref()
-            .zip(later_proofs.as_ref())
-            .map(|(flow, proofs)| Kernel::new(flow, proofs, Geometry::default()));
-        let drafts =
-            hoisted_poll::deleted(&Kernel::new(&before, &proofs, Geometry::default()), later.as_ref());
+        let (proofs, later_proofs) = (prove(&before), prove(&after));
+        let later = Kernel::new(&after, &later_proofs, Geometry::default());
+        let drafts = hoisted_poll::deleted(&Kernel::new(&before, &proofs, Geometry::default()), &later);
         Some(drafts.into_iter().map(|draft| draft.finish(Rule::HoistedPoll, &before)).collect::<Vec<_>>())
     });
     lost.flatten().collect()

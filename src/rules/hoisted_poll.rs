@@ -145,13 +145,10 @@ fn stale(flow: &Flow, wait: &Wait) -> Option<Draft> {
 }
 
 /// The waits of `before` of which no loop is left in `after`.
-pub(super) fn deleted(before: &Kernel, after: Option<&Kernel>) -> Vec<Draft> {
-    let loops = |after: &Kernel| -> Vec<_> {
-        let spins = after.waits.iter().flat_map(|wait| [after.flow[wait.poll].point, wait.spin(after.flow)]);
-        let hoisted = endless_loops(after).flat_map(|(load, spin)| [after.flow[load].point, spin]);
-        spins.chain(hoisted).map(|point| after.flow.cfg.source(point)).collect()
-    };
-    let kept = after.map(loops).unwrap_or_default();
+pub(super) fn deleted(before: &Kernel, after: &Kernel) -> Vec<Draft> {
+    let spins = after.waits.iter().flat_map(|wait| [after.flow[wait.poll].point, wait.spin(after.flow)]);
+    let hoisted = endless_loops(after).flat_map(|(load, spin)| [after.flow[load].point, spin]);
+    let kept: Vec<_> = spins.chain(hoisted).map(|point| after.flow.cfg.source(point)).collect();
     let is_kept = |point: Point| {
         let ours = before.flow.cfg.source(point);
         // Without line numbers nothing can be matched, and so nothing is claimed.

@@ -11,7 +11,7 @@ use crate::analysis::{Declared, Flow, Geometry, Kernel, Proofs, Site, SiteKind, 
 use crate::cfg::{BlockId, Point, Program};
 use crate::ir::{FunctionKind, Op};
 use crate::launch::LaunchOptions;
-use crate::search::Subject;
+use crate::search::{Depth, Subject};
 
 /// Declared launches for which the rules are applied, each for itself.
 const MAX_GEOMETRIES: usize = 4;
@@ -44,7 +44,8 @@ pub(super) fn review(program: &Program, flow: &Flow, brief: Brief) -> Review {
     findings.extend(for_other_launches(flow, &declared));
 
     let subject = Subject { module: program.module, kernel: root, stated, read_file: brief.read_file };
-    let runs = running::run(subject, &kernel, &declared, &sites, &mut findings);
+    let depth = if *stated == unstated { brief.depth } else { Depth::Full };
+    let runs = running::run(subject, &kernel, &declared, &sites, depth, &mut findings);
     keep_gravest(&mut findings);
 
     let mut verdicts = site_verdicts(flow, &sites, &runs.doubts, &findings);

@@ -23,6 +23,7 @@ mod running;
 mod scene;
 mod symptom;
 mod sync_under_lock;
+mod twins;
 mod unfenced_lock;
 mod unsafe_aggregation;
 mod verdict;
@@ -39,6 +40,7 @@ pub use finding::*;
 use manual::Page;
 use scene::{Missed, Scene};
 pub use symptom::Symptom;
+pub use twins::Twins;
 pub use verdict::{KernelVerdict, SiteVerdict, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::{Effect, Finding, Label, Role, Rule, Scene, ShownBy, divergent_barrier, pipeline_stall};
-use crate::analysis::{Assumption, Declared, Flow, Kernel, Site, Standing, Suspicion};
+use crate::analysis::{Assumption, Declared, Flow, Kernel, Site, Spin, Standing, Suspicion};
 use crate::cfg::Point;
 use crate::ir::{FunctionKind, InstrIndex, Reconvergence};
 use crate::launch::{Launch, LaunchOptions};
-use crate::search::{self, Credence, Doubt, Hang, Subject, pipeline};
-use crate::sim::{Place, Witness};
+use crate::search::{self, Credence, Depth, Doubt, Hang, Subject, pipeline};
+use crate::sim::{self, Place, Witness};
+
+/// Of a kernel and all that it may call. Every run sets them up anew.
+const MAX_INSTRUCTIONS: usize = 2_000_000;
 
 #[derive(Default)]
 pub(super) struct Runs {
@@ -23,15 +26,43 @@ pub(super) fn run(
     kernel: &Kernel,
     declared: &Declared,
     sites: &[Site],
+    depth: Depth,
+    findings: &mut Vec<Finding>,
+) -> Runs {
+    if depth == Depth::Quick {
+        // Only a full search is trusted to tell a kernel's own hang from one of a launch that was made up.
+        let mut found = findings.clone();
+        let runs = run_to(subject, kernel, declared, sites, depth, &mut found);
+        if found.len() == findings.len() {
+            *findings = found;
+            return runs;
+        }
+    }
+    run_to(subject, kernel, declared, sites, Depth::Full, findings)
+}
+
+fn run_to(
+    subject: Subject,
+    kernel: &Kernel,
+    declared: &Declared,
+    sites: &[Site],
+    depth: Depth,
     findings: &mut Vec<Finding>,
 ) -> Runs {
     let open: Vec<_> = sites.iter().filter(|site| !matches!(site.standing, Standing::Proved(_))).collect();
+    let is_too_large = || {
+        let functions = sim::reachable(subject.module, subject.kernel);
+        functions.iter().map(|function| function.instructions.len()).sum::<usize>() > MAX_INSTRUCTIONS
+    };
     match subject.kernel.reconvergence {
         _ if subject.kernel.kind == FunctionKind::Device => Runs::given_up(&open, Doubt::NoKernel),
         Reconvergence::PostDominator { .. } => Runs::given_up(&open, Doubt::Ptx),
-        _ if pipeline::is_pipeline(&kernel.flow.cfg) => run_pipeline(subject, kernel.flow, &open, findings),
+        _ if is_too_large() => Runs::given_up(&open, Doubt::TooLarge),
+        _ if pipeline::is_pipeline(&kernel.flow.cfg) => {
+            run_pipeline(subject, kernel.flow, &open, depth, findings)
+        }
         _ if open.is_empty() && *subject.stated == LaunchOptions::default() => Runs::default(),
-        _ => hunt(subject, kernel, declared, &open, findings),
+        _ => hunt(subject, kernel, declared, &open, depth, findings),
     }
 }
 
@@ -41,9 +72,15 @@ impl Runs {
     }
 }
 
-fn run_pipeline(subject: Subject, flow: &Flow, open: &[&Site], findings: &mut Vec<Finding>) -> Runs {
+fn run_pipeline(
+    subject: Subject,
+    flow: &Flow,
+    open: &[&Site],
+    depth: Depth,
+    findings: &mut Vec<Finding>,
+) -> Runs {
     let stated = pipeline::Stated { options: subject.stated, read_file: subject.read_file };
-    match pipeline::examine(subject.module, &flow.cfg, stated) {
+    match pipeline::examine(subject.module, &flow.cfg, stated, depth) {
         pipeline::Outcome::Checked(checked) => {
             let has_run = |point: &Point| {
                 checked.has_executed(&flow.cfg[point.block].function.name, InstrIndex(point.instruction))
@@ -68,12 +105,13 @@ fn hunt(
     kernel: &Kernel,
     declared: &Declared,
     open: &[&Site],
+    depth: Depth,
     findings: &mut Vec<Finding>,
 ) -> Runs {
     let flow = kernel.flow;
     let suspects: Vec<&Suspicion> = open.iter().filter_map(|site| site.suspicion()).collect();
     let mut unshown: Vec<_> = findings.iter().filter(|finding| finding.is_hang()).collect();
-    let hunt = search::hunt(subject, flow, declared, &suspects, |witness| {
+    let hunt = search::hunt(subject, flow, declared, &suspects, depth, |witness| {
         let count = unshown.len();
         unshown.retain(|finding| !shows(flow, witness, finding));
         count > 0 && unshown.is_empty()
@@ -91,7 +129,10 @@ fn hunt(
     let mut doubts = hunt.doubts.into_iter();
     let mut doubt = |site: &Site| {
         let Some(suspicion) = site.suspicion() else { return Some(Doubt::Unreached) };
-        doubts.next().flatten().or(suspicion.spin.as_ref().filter(|spin| spin.is_racy).map(|_| Doubt::Racy))
+        let of_spin = |spin: &Spin| {
+            spin.holder_may_wait.then_some(Doubt::HolderWaits).or(spin.is_racy.then_some(Doubt::Racy))
+        };
+        doubts.next().flatten().or(suspicion.spin.as_ref().and_then(of_spin))
     };
     Runs {
         doubts: open.iter().map(|site| doubt(site).map(|doubt| doubt.to_string())).collect(),

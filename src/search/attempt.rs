@@ -26,6 +26,8 @@ const SCHEDULES: [(Interleaving, bool); 6] = [
     (Interleaving::Uneven, false),
 ];
 
+pub const OTHER_SCHEDULES: u64 = SCHEDULES.len() as u64 - 1;
+
 /// The suspects of one kernel, and what may still be spent on them.
 pub struct Bench<'a> {
     pub subject: Subject<'a>,

@@ -4,7 +4,8 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashSet;
 
-use super::attempt::{Attempt, Bench, End};
+use super::attempt::{Attempt, Bench, End, OTHER_SCHEDULES};
+use super::depth::Depth;
 use super::guess::Guess;
 use super::leads::{Leads, first_guess};
 use super::probe::Subject;
@@ -18,8 +19,13 @@ use crate::sim::{BlockOrder, Options, Place, Witness};
 
 /// In warp instructions, for a launch that is made up, that the code declares, and that the user states.
 const EFFORTS: [u64; 3] = [1_000_000, 4_000_000, 40_000_000];
+/// What a quick search starts with, and earns again with each suspect that it comes to.
+const QUICK_EFFORT: u64 = 25_000;
+/// The latest reads, whose words a quick search varies.
+const QUICK_READS: usize = 8;
 /// For reaching what plain launches do not.
 const CLIMBING_EFFORT: u64 = 1_000_000;
+/// Each try costs a guess one part in this many of its lead, so that a dead end does not take all the effort.
 const LEAD_LOST: usize = 128;
 /// A declared grid with more is run only at its ends, and in a corner.
 const MAX_WARPS: u64 = 1024;
@@ -52,6 +58,7 @@ pub fn hunt(
     flow: &Flow,
     declared: &Declared,
     suspects: &[&Suspicion],
+    depth: Depth,
     mut is_explained: impl FnMut(&Witness) -> bool,
 ) -> Hunt {
     let mut hunt =
@@ -62,16 +69,28 @@ pub fn hunt(
         let is_whole = geometry.grid.is_some() && geometry.block.is_some();
         let effort = EFFORTS[if *subject.stated != Default::default() { 2 } else { usize::from(is_whole) }];
         let leads = Leads::new(flow, suspects);
-        let bench = Bench { subject, flow, suspects, leads, effort: effort.into(), is_patient: is_whole };
+        let bench = Bench {
+            subject,
+            flow,
+            suspects,
+            leads,
+            effort: depth.effort(effort, QUICK_EFFORT).into(),
+            is_patient: is_whole,
+        };
         let mut round = Round {
             bench,
             geometry,
+            depth,
             attempts: Vec::new(),
             obstacle: None,
             overran: FxHashSet::default(),
             is_swept: false,
+            rewarded: FxHashSet::default(),
         };
-        round.explore(&mut is_explained);
+        match depth {
+            Depth::Full => round.explore(&mut is_explained),
+            Depth::Quick => round.skim(),
+        }
 
         for (index, doubt) in round.conclude(&mut hunt, &mut is_reached) {
             hunt.doubts[index].get_or_insert(doubt);
@@ -92,6 +111,9 @@ pub fn hunt(
 pub(super) struct Round<'a> {
     pub bench: Bench<'a>,
     pub geometry: Geometry,
+    depth: Depth,
+    /// The suspects for which a quick search was given more to spend.
+    rewarded: FxHashSet<usize>,
     /// Those that finished under every schedule, and those that hung.
     pub attempts: Vec<Attempt>,
     /// What first kept a launch from its end.
@@ -156,7 +178,39 @@ impl Round<'_> {
         if let Some(start) = start.filter(|_| self.bench.subject.stated.arguments.is_empty()) {
             self.bench.effort.set(CLIMBING_EFFORT);
             self.bench.is_patient = false;
-            self.climb(start);
+            if !self.open_suspects().is_empty() {
+                let start = self.cheapened(start);
+                self.climb(start);
+            }
+        }
+    }
+
+    /// Takes each suspect to its end once, and pays only for the launches that do so.
+    fn skim(&mut self) {
+        let bound = self.bench.subject.kernel.attributes.max_threads;
+        let (grid, block) = self.bench.leads.sizes(self.geometry, bound)[0];
+        let first =
+            first_guess(self.bench.flow).with(|guess| (guess.shape.grid, guess.shape.block) = (grid, block));
+        let Some(attempt) = self.repaired(first) else { return };
+        let start = attempt.probe.guess.clone();
+        if attempt.has_finished() {
+            self.settle(attempt, &self.open_suspects())
+        } else {
+            self.keep(attempt)
+        }
+        self.climb(start);
+    }
+
+    /// Keeps a launch that finished, if it came to one of the `open` suspects and gets through the other schedules.
+    fn settle(&mut self, attempt: Attempt, open: &[usize]) {
+        if attempt.has_finished() && open.iter().any(|&index| attempt.reached[index]) {
+            let is_news = |&index: &usize| attempt.reached[index] && self.rewarded.insert(index);
+            if self.depth == Depth::Quick && open.iter().copied().filter(is_news).count() > 0 {
+                let earned = OTHER_SCHEDULES * attempt.instructions.min(QUICK_EFFORT) + QUICK_EFFORT;
+                self.bench.effort.set(self.bench.effort.get() + earned);
+            }
+            let attempt = self.bench.complete(attempt);
+            self.keep(attempt);
         }
     }
 
@@ -195,8 +249,12 @@ impl Round<'_> {
         attempt
     }
 
-    /// With what it takes to get past its faults.
     fn attempt(&mut self, guess: Guess) -> Option<Attempt> {
+        self.repaired(guess).map(|attempt| self.bench.complete(attempt))
+    }
+
+    /// With what it takes to get past its faults.
+    fn repaired(&mut self, guess: Guess) -> Option<Attempt> {
         let mut attempt = self.glance(guess)?;
         for _ in 0..MAX_REPAIRS {
             if !attempt.probe.has_faulted {
@@ -212,7 +270,7 @@ impl Round<'_> {
             let Some(repaired) = repairs.filter_map(|guess| self.glance(guess)).find(helps) else { break };
             attempt = repaired;
         }
-        Some(self.bench.complete(attempt))
+        Some(attempt)
     }
 
     fn glance(&mut self, guess: Guess) -> Option<Attempt> {
@@ -262,10 +320,6 @@ impl Round<'_> {
     /// Changes data, arguments and pointers, going on from whichever guess has come furthest.
     fn climb(&mut self, start: Guess) {
         let mut open = self.open_suspects();
-        if open.is_empty() {
-            return;
-        }
-        let start = self.cheapened(start);
         let leads = &self.bench.leads;
         let constants: Vec<_> =
             leads.by_block.iter().chain(&leads.by_thread).map(|&it| Value::i32(it as i32)).collect();
@@ -277,23 +331,24 @@ impl Round<'_> {
         {
             queue.pop();
             let Some(guess) = pending[position].next() else { continue };
-            // Each try costs a guess some of its lead, so that a dead end does not take all the effort.
             queue.push(((lead - lead / LEAD_LOST, has_finished), position));
-            let Some(attempt) = tried.insert(guess.clone()).then(|| self.glance(guess)).flatten() else {
+            let Some(mut attempt) = tried.insert(guess.clone()).then(|| self.glance(guess)).flatten() else {
                 continue;
             };
             let progress = (attempt.coverage, attempt.has_finished());
             if behaviours.insert((progress, attempt.probe.reads.len(), attempt.reached.clone())) {
+                attempt.probe.reads.truncate(if self.depth == Depth::Quick {
+                    QUICK_READS
+                } else {
+                    usize::MAX
+                });
                 let mut neighbours = vary::neighbours(&attempt.probe, &constants, false);
                 neighbours.retain(|other| other.shape == attempt.probe.guess.shape);
                 queue.push((progress, pending.len()));
                 pending.push(neighbours.into_iter());
             }
-            if attempt.has_finished() && open.iter().any(|&index| attempt.reached[index]) {
-                let attempt = self.bench.complete(attempt);
-                self.keep(attempt);
-                open = self.open_suspects();
-            }
+            self.settle(attempt, &open);
+            open = self.open_suspects();
         }
     }
 

@@ -5,6 +5,7 @@
 //! what a hang counts for. A `pipeline` has a search of its own.
 
 mod attempt;
+mod depth;
 pub mod guess;
 mod hunt;
 mod leads;
@@ -14,6 +15,7 @@ mod shapes;
 pub mod vary;
 mod weigh;
 
+pub use depth::Depth;
 pub use hunt::{Hang, hunt};
 pub use probe::{Probe, Subject, cost};
 pub use weigh::{Credence, Doubt};

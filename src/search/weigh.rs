@@ -63,6 +63,12 @@ pub enum Doubt {
         "the schedules that were tried end, but writes of several kinds race for the word, so others may not"
     )]
     Racy,
+    #[error(
+        "the schedules that were tried end, but the holder comes to a sync, where it may wait for a thread that wants the lock"
+    )]
+    HolderWaits,
+    #[error("the code that it may call is too large to be run")]
+    TooLarge,
     #[error("it is no kernel, so it cannot be run; check a kernel that calls it")]
     NoKernel,
     #[error("PTX cannot be run as it is; with a toolkit it is assembled first")]

@@ -18,6 +18,20 @@ fn wide(words: &[Value], lane: usize) -> Option<u64> {
     words.iter().try_rfold(0, |bits, word| Some(bits << 32 | u64::from(word.get(lane)?)))
 }
 
+/// An access whose lanes need not be located one by one.
+#[derive(Clone, Copy)]
+struct Bulk {
+    first: Location,
+    /// Where its space begins.
+    base: u64,
+}
+
+impl Bulk {
+    fn at(self, address: u64) -> Location {
+        Location { address: address - self.base, ..self.first }
+    }
+}
+
 impl Executor<'_, '_> {
     pub fn addresses(&self, access: &Access, lanes: Lanes) -> Result<[u64; WARP_SIZE], Stop> {
         let low = self.known(&access.low, lanes)?;
@@ -55,8 +69,18 @@ impl Executor<'_, '_> {
             || access.space == Space::Generic && self.addresses(access, lanes).is_ok_and(all_local)
     }
 
+    /// Where an access goes, which the log is told.
     #[inline]
     pub fn locate(&self, access: &Access, generic: u64, is_read: bool) -> Result<Location, Stop> {
+        let location = self.find(access, generic)?;
+        self.program.log(|log| {
+            log.access(self.running_pc(), location, [location.address], access.width.bytes(), is_read)
+        });
+        Ok(location)
+    }
+
+    #[inline]
+    fn find(&self, access: &Access, generic: u64) -> Result<Location, Stop> {
         let ((space, mut address), bytes) =
             (self.decode(access.space, generic), u64::from(access.width.bytes()));
         let (mut block, rank) = (0, address >> RANK_SHIFT);
@@ -78,7 +102,6 @@ impl Executor<'_, '_> {
         };
         let location = Location { space, block, address };
         if exists && address & (bytes.next_power_of_two() - 1) == 0 {
-            self.program.log(|log| log.access(self.running_pc(), location, bytes as u32, is_read));
             return Ok(location);
         }
         let problem = if exists { "misaligned" } else { "out of bounds" };
@@ -118,24 +141,34 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
-    /// The space, and the address at which it begins, if all lanes can be served at once: they
-    /// access whole words of one allocation, and nothing is being recorded about each.
-    fn bulk(&self, access: &Access, addresses: &[u64; WARP_SIZE], lanes: Lanes) -> Option<(Space, u64)> {
-        if access.width.bytes() < 4 || self.recorder.is_detailed() || self.program.read_log.is_some() {
+    /// Nothing unless all lanes access one allocation, and nothing is being recorded about each.
+    fn bulk(
+        &self,
+        access: &Access,
+        addresses: &[u64; WARP_SIZE],
+        lanes: Lanes,
+        is_read: bool,
+    ) -> Option<Bulk> {
+        if self.recorder.is_detailed() {
             return None;
         }
         let (mut least, mut most, mut bits) = (u64::MAX, 0, 0);
         for address in lanes.iter().map(|lane| addresses[lane]) {
             (least, most, bits) = (least.min(address), most.max(address), bits | address);
         }
-        let (first, last) = (self.locate(access, least, true).ok()?, self.locate(access, most, true).ok()?);
+        let (first, last) = (self.find(access, least).ok()?, self.find(access, most).ok()?);
         // Allocations lie further apart than this.
         let is_one = most - least < WINDOW_BYTES
             && (first.space, first.block) == (last.space, last.block)
             && (first.space != Space::Shared || first.block == self.warp.id.block)
             && first.address + (most - least) == last.address;
-        (is_one && bits & u64::from(access.width.bytes() - 1) == 0)
-            .then_some((first.space, least - first.address))
+        if !is_one || bits & u64::from(access.width.bytes() - 1) != 0 {
+            return None;
+        }
+        let base = least - first.address;
+        let all = lanes.iter().map(|lane| addresses[lane] - base);
+        self.program.log(|log| log.access(self.running_pc(), last, all, access.width.bytes(), is_read));
+        Some(Bulk { first, base })
     }
 
     /// Reads what `width` covers of the word at `at`. Only what other blocks write can be stale.
@@ -183,11 +216,11 @@ impl Executor<'_, '_> {
         self.admit(access, &addresses, lanes, [true, false])?;
         let cached = self.program.shape.grid.count() > 1
             && !matches!(access.coherence, Coherence::Strong(scope) if scope > Scope::Block);
-        let bulk = self.bulk(access, &addresses, lanes);
+        let bulk = self.bulk(access, &addresses, lanes, true);
         for (index, &output) in outputs.iter().enumerate() {
             let mut value = Value::ZERO;
-            let left = match bulk {
-                Some((space, base)) => {
+            let left = match bulk.filter(|_| access.width.bytes() >= 4) {
+                Some(Bulk { first: Location { space, .. }, base }) => {
                     let address = |lane: usize| addresses[lane] - base + 4 * index as u64;
                     let missed = match space {
                         Space::Shared => self.common.shared.gather(lanes, address, &mut value),
@@ -202,7 +235,10 @@ impl Executor<'_, '_> {
                 None => lanes,
             };
             for lane in left.iter() {
-                let at = self.locate(access, addresses[lane], true)?;
+                let at = bulk.map_or_else(
+                    || self.locate(access, addresses[lane], true),
+                    |it| Ok(it.at(addresses[lane])),
+                )?;
                 let at = if index == 0 { at } else { at.word(index) };
                 let word = self.read(at, lane, access.width, cached);
                 value.set(lane, word);
@@ -236,19 +272,30 @@ impl Executor<'_, '_> {
     /// A store that the log does not show as one.
     pub fn store_quietly(&mut self, access: &Access, words: &[Expr], lanes: Lanes) -> Result<(), Stop> {
         let addresses = self.addresses(access, lanes)?;
-        let bulk = self.bulk(access, &addresses, lanes).filter(|_| access.coherence == Coherence::Plain);
+        let bulk = self.bulk(access, &addresses, lanes, false);
+        let is_plain = access.coherence == Coherence::Plain && access.width.bytes() >= 4;
         for (index, word) in words.iter().enumerate() {
             let value = self.eval(word, lanes);
-            if let Some((space @ (Space::Shared | Space::Local), base)) = bulk {
+            if let Some(Bulk { first, base }) = bulk.filter(|_| is_plain) {
                 let address = |lane: usize| addresses[lane] - base + 4 * index as u64;
-                match space {
+                match first.space {
                     Space::Shared => self.common.shared.scatter(lanes, address, &value),
-                    _ => self.warp.local.scatter(lanes, |lane| interleaved(address(lane), lane), &value),
+                    Space::Local => {
+                        self.warp.local.scatter(lanes, |lane| interleaved(address(lane), lane), &value)
+                    }
+                    _ => {
+                        let missing = self.common.cache.gather(lanes, address, &mut { Value::ZERO });
+                        self.common.cache.scatter(lanes - missing, address, &value);
+                        self.global.scatter(lanes, address, &value)
+                    }
                 }
                 continue;
             }
             for lane in lanes.iter() {
-                let at = self.locate(access, addresses[lane], false)?;
+                let at = bulk.map_or_else(
+                    || self.locate(access, addresses[lane], false),
+                    |it| Ok(it.at(addresses[lane])),
+                )?;
                 let at = if index == 0 { at } else { at.word(index) };
                 if self.put(at, lane, access.width, value.get(lane)) && access.coherence != Coherence::Plain {
                     self.note_write(at, lane, value.get(lane));

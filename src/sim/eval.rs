@@ -8,6 +8,8 @@ use crate::launch::Dim3;
 
 /// Where the stack begins in local memory.
 const STACK_TOP: u32 = 0x00ff_fc00;
+/// The words of three doubles.
+const MAX_ARGUMENTS: usize = 6;
 
 impl Executor<'_, '_> {
     /// The words of a value that must be known in all of `lanes`.
@@ -83,6 +85,7 @@ impl Executor<'_, '_> {
             (Prim::Permute, [low, high, Expr::Const(selector)]) => {
                 *value = Value::permuted(&self.eval(low, lanes), &self.eval(high, lanes), *selector);
             }
+            (Prim::Float(_), _) => self.apply_by_lane(prim, arguments, lanes, value),
             (_, [a, Expr::Const(b)]) => {
                 self.eval_into(a, lanes, value);
                 value.combine(prim, |_| *b, Lanes::NONE);
@@ -91,12 +94,26 @@ impl Executor<'_, '_> {
                 self.eval_into(a, lanes, value);
                 self.with_value(b, lanes, |b| value.combine(prim, |lane| b.words[lane], b.unknown));
             }
-            _ => {
-                let arguments: Vec<Value> =
-                    arguments.iter().map(|argument| self.eval(argument, lanes)).collect();
-                *value = by_lane(prim, &arguments, lanes);
-            }
+            _ => self.apply_by_lane(prim, arguments, lanes, value),
         }
+    }
+
+    /// For what is slow to compute. Neighbours often hold the same, and share the work.
+    #[inline(never)]
+    fn apply_by_lane(&self, prim: Prim, arguments: &[Expr], lanes: Lanes, value: &mut Value) {
+        let (mut words, mut unknown) = ([[0; MAX_ARGUMENTS]; WARP_SIZE], Lanes::NONE);
+        for (index, argument) in arguments.iter().enumerate() {
+            self.with_value(argument, lanes, |argument| {
+                words.iter_mut().zip(argument.words).for_each(|(words, word)| words[index] = word);
+                unknown |= argument.unknown;
+            });
+        }
+        let mut last = None;
+        for lane in lanes.iter() {
+            let known = last.filter(|&last: &usize| words[last] == words[lane]).map(|last| value.words[last]);
+            (value.words[lane], last) = (known.unwrap_or_else(|| prim.eval(&words[lane])), Some(lane));
+        }
+        (value.unknown, value.low_known) = (unknown, Lanes::NONE);
     }
 
     fn special(&self, special: Special) -> Value {
@@ -144,15 +161,4 @@ fn reciprocal(size: u32) -> u32 {
 
 fn half_of(value: u64, half: Half) -> Value {
     Value::splat(if half == Half::High { (value >> 32) as u32 } else { value as u32 })
-}
-
-fn by_lane(prim: Prim, arguments: &[Value], lanes: Lanes) -> Value {
-    let mut value =
-        Value { unknown: arguments.iter().map(|argument| argument.unknown).collect(), ..Value::ZERO };
-    let mut words = [0; 6];
-    for lane in lanes.iter() {
-        words.iter_mut().zip(arguments).for_each(|(word, argument)| *word = argument.words[lane]);
-        value.words[lane] = prim.eval(&words);
-    }
-    value
 }

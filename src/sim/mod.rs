@@ -46,6 +46,7 @@ use machine::Machine;
 pub use mbarrier::{Mbarrier, Refusal};
 use memory::Words;
 use program::Program;
+pub use program::reachable;
 pub use reads::{Reads, Source};
 use record::Recorder;
 pub use record::{Location, Step, Touch, WarpId};
@@ -66,12 +67,30 @@ pub enum BranchOrder {
     More,
 }
 
+/// All that runs depend on of a module's target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Hardware {
+    BeforeAmpere,
+    Ampere,
+    FromHopper,
+}
+
+impl Hardware {
+    pub fn of(module: &Module) -> Option<Hardware> {
+        Some(match module.target?.real.number {
+            ..80 => Hardware::BeforeAmpere,
+            80..90 => Hardware::Ampere,
+            90.. => Hardware::FromHopper,
+        })
+    }
+}
+
 impl BranchOrder {
     /// What the generation that `kernel` was built for does.
     pub fn native(module: &Module, kernel: &Function) -> BranchOrder {
-        match (kernel.reconvergence, module.target.map(|target| target.real.number)) {
+        match (kernel.reconvergence, Hardware::of(module)) {
             (Reconvergence::TokenStack, _) => BranchOrder::Taken,
-            (_, Some(..80)) => BranchOrder::More,
+            (_, Some(Hardware::BeforeAmpere)) => BranchOrder::More,
             _ => BranchOrder::Fewer,
         }
     }

@@ -101,13 +101,13 @@ impl<'a> Program<'a> {
         let has =
             |test: fn(&Op) -> bool| functions.iter().flat_map(|it| &it.instructions).any(|it| test(&it.op));
         // Ampere sets an mbarrier up, and tests it, with plain stores and loads.
-        let is_ampere = module.target.map_or_else(
+        let is_ampere = super::Hardware::of(module).map_or_else(
             || {
                 !has(|op| {
                     matches!(op, Op::Mbarrier { op: MbarrierOp::Init { .. } | MbarrierOp::Test { .. }, .. })
                 })
             },
-            |target| target.real.number < 90,
+            |hardware| hardware < super::Hardware::FromHopper,
         );
         let pools_registers = !is_ampere && has(|op| matches!(op, Op::Pool(PoolOp::TakeRegisters { .. })));
         let registers = kernel.attributes.registers.filter(|&count| pools_registers && count < 256);
@@ -330,7 +330,7 @@ impl<'a> Program<'a> {
 }
 
 /// The kernel, then the functions that it may call.
-fn reachable<'a>(module: &'a Module, kernel: &'a Function) -> Vec<&'a Function> {
+pub fn reachable<'a>(module: &'a Module, kernel: &'a Function) -> Vec<&'a Function> {
     let others =
         || module.functions.iter().filter(|it| !std::ptr::eq(*it, kernel) && it.kind == FunctionKind::Device);
     let (mut functions, mut next) = (vec![kernel], 0);

@@ -47,25 +47,44 @@ pub struct ReadLog {
 
 impl ReadLog {
     pub fn constant(&mut self, pc: Pc, bank: Bank, offset: u32) {
-        self.add((pc, offset), (Some(bank), u64::from(offset & !3)));
+        self.add((pc, offset), [(Some(bank), u64::from(offset & !3))]);
     }
 
-    pub fn access(&mut self, pc: Pc, at: Location, bytes: u32, is_read: bool) {
-        self.touched.extend((at.space == Space::Global).then_some(at.address - at.address % WINDOW_BYTES));
-        match at.space {
-            Space::Shared => self.shared_end = self.shared_end.max(at.address + u64::from(bytes)),
-            Space::Global if is_read => (0..bytes.div_ceil(4))
-                .for_each(|word| self.add((pc, word), (None, at.word(word as usize).address))),
+    /// Of `addresses` in one allocation, with the highest at `last`.
+    pub fn access(
+        &mut self,
+        pc: Pc,
+        last: Location,
+        addresses: impl IntoIterator<Item = u64> + Clone,
+        bytes: u32,
+        is_read: bool,
+    ) {
+        self.touched
+            .extend((last.space == Space::Global).then_some(last.address - last.address % WINDOW_BYTES));
+        match last.space {
+            Space::Shared => self.shared_end = self.shared_end.max(last.address + u64::from(bytes)),
+            Space::Global if is_read => {
+                for word in 0..bytes.div_ceil(4) {
+                    let of = |address| (None, Location { address, ..last }.word(word as usize).address);
+                    self.add((pc, word), addresses.clone().into_iter().map(of));
+                }
+            }
             _ => {}
         }
     }
 
-    fn add(&mut self, key: (Pc, u32), address: Address) {
+    fn add(&mut self, key: (Pc, u32), addresses: impl IntoIterator<Item = Address>) {
         self.time += 1;
-        let (time, addresses) = self.words.entry(key).or_default();
+        let (time, known) = self.words.entry(key).or_default();
         *time = self.time;
-        if addresses.len() < WORDS_PER_INSTRUCTION && !addresses.contains(&address) {
-            addresses.push(address);
+        let mut previous = None;
+        for address in addresses {
+            if known.len() == WORDS_PER_INSTRUCTION {
+                break;
+            }
+            if previous.replace(address) != Some(address) && !known.contains(&address) {
+                known.push(address);
+            }
         }
     }
 

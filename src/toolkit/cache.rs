@@ -1,6 +1,6 @@
 //! Results by the content that they were made from.
 //!
-//! An entry is one file, renamed into place and opening with a checksum of the rest, so runs share the
+//! An entry is one compressed file, renamed into place and opening with a checksum of the rest, so runs share the
 //! folder without locks and a damaged entry is a miss. No failure here is an error: the work is just done.
 
 use std::fs::{self, File, Metadata};
@@ -54,9 +54,9 @@ impl Cache {
     pub fn get<T: DeserializeOwned>(&self, key: blake3::Hash) -> Option<T> {
         let path = self.path(key);
         let bytes = fs::read(&path).ok()?;
-        let (checksum, json) = bytes.split_first_chunk()?;
-        let entry: Entry<T> =
-            serde_json::from_slice(json).ok().filter(|_| blake3::hash(json) == *checksum)?;
+        let (_, packed) =
+            bytes.split_first_chunk().filter(|&(checksum, packed)| blake3::hash(packed) == *checksum)?;
+        let entry: Entry<T> = serde_json::from_slice(&zstd::decode_all(packed).ok()?).ok()?;
         if !entry.files.iter().all(|(file, then)| self.digest_once(file) == *then) {
             return None;
         }
@@ -82,11 +82,11 @@ impl Cache {
     }
 
     fn write(&self, path: &Path, entry: &impl Serialize) -> io::Result<()> {
-        let json = serde_json::to_vec(entry)?;
+        let packed = zstd::bulk::compress(&serde_json::to_vec(entry)?, 1)?;
         let shard = path.parent().expect("an entry is in a shard");
         fs::create_dir_all(shard)?;
         let mut file = tempfile::NamedTempFile::new_in(shard)?;
-        file.write_all(&[blake3::hash(&json).as_bytes(), &json[..]].concat())?;
+        file.write_all(&[blake3::hash(&packed).as_bytes(), &packed[..]].concat())?;
         file.persist(path)?;
         trim(shard, self.limit_bytes / SHARDS)
     }

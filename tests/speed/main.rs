@@ -1,5 +1,5 @@
 //! `cargo bench --bench speed [-- WORD...]`: warplock beside NVIDIA's tools, on two cores. The words
-//! pick among `source`, `library`, `listing`, `locks` and `simulator`.
+//! pick among `source`, `library`, `readers`, `listing`, `locks` and `simulator`.
 
 mod sim;
 // The benchmark needs only part of what the tests do.
@@ -8,13 +8,22 @@ mod sim;
 mod support;
 mod timing;
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use support::{Cuda, FAULTY, Project, Run};
-use timing::{Cost, compare, measure, measure_with_status, median};
+use serde_json::Value;
+use support::{Cuda, FAULTY, Project, Run, items, text};
+use timing::{Cost, compare, measure, measure_into, median};
 
-const LIBRARY: &str = "nvidia-cusparse-cu12==12.5.10.65";
+/// A wheel, the library in it, and the most that checking may take: of cuobjdump's time, and in MiB.
+type Library = (&'static str, &'static str, f64, u32);
+const LIBRARIES: [Library; 3] = [
+    ("nvidia-cusparse-cu12==12.5.10.65", "cusparse/lib/libcusparse.so.12", 0.1, 1024),
+    ("nvidia-cublas-cu12==12.9.1.4", "cublas/lib/libcublasLt.so.12", 0.25, 2048),
+    ("nvidia-nccl-cu12==2.32.7", "nccl/lib/libnccl.so.2", 0.25, 2048),
+];
 
 const WITHOUT_SYNCHRONISATION: &str = "__global__ void saxpy(int n, float a, const float* x, float* y) {
     for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) y[i] += a * x[i];
@@ -22,9 +31,10 @@ const WITHOUT_SYNCHRONISATION: &str = "__global__ void saxpy(int n, float a, con
 ";
 
 type Part = (&'static str, fn(&Project));
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 6] = [
     ("source", source),
     ("library", library),
+    ("readers", readers),
     ("listing", listing),
     ("locks", locks),
     ("simulator", sim::report),
@@ -54,7 +64,7 @@ fn source(project: &Project) {
     let compile = |name: &str| tool(project, "nvcc", &format!("-cubin -arch=sm_90 {name}.cu")).seconds;
     let both = || compile("lock") + tool(project, "cuobjdump", "-sass lock.cubin").seconds;
     let ours = |line: &'static str| move || check(project, line).seconds;
-    compare("a lock, sm_90 / nvcc and cuobjdump", 1.1, median(ours("--no-cache --arch sm_90 lock.cu"), both));
+    compare("a lock, sm_90 / nvcc and cuobjdump", 0.6, median(ours("--no-cache --arch sm_90 lock.cu"), both));
     compare(
         "no synchronisation / nvcc",
         1.2,
@@ -62,16 +72,20 @@ fn source(project: &Project) {
     );
     compare("a lock, default targets / nvcc and cuobjdump", 1.4, median(ours("--no-cache lock.cu"), both));
     compare("a lock, from the cache / nvcc", 0.4, median(ours("--arch sm_90 lock.cu"), || compile("lock")));
+    let listing = || tool(project, "cuobjdump", "-sass lock.cubin").seconds;
+    compare("a small cubin / cuobjdump", 0.1, median(ours("--no-cache lock.cubin"), listing));
+    let all = check(project, "--no-cache lock.cu -- -arch=all").seconds;
+    println!("a lock, every target of the toolkit: {all:.1} s");
 }
 
 /// Installed under `target/` on first use.
-fn cusparse() -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cusparse");
-    let library = folder.join("nvidia/cusparse/lib/libcusparse.so.12");
+fn installed((wheel, file, ..): Library) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(wheel);
+    let library = folder.join("nvidia").join(file);
     if !library.exists() {
         Run::of(
             Command::new("python3")
-                .args(["-m", "pip", "install", "--no-deps", LIBRARY, "--target"])
+                .args(["-m", "pip", "install", "--no-deps", wheel, "--target"])
                 .arg(folder),
         )
         .exits(0);
@@ -80,21 +94,39 @@ fn cusparse() -> PathBuf {
 }
 
 fn library(project: &Project) {
-    std::os::unix::fs::symlink(cusparse(), project.path("library.so")).unwrap();
-    // It is `partial`: some of its kernels call functions that the user supplies at run time.
-    let ours = measure_with_status(
-        project.command().args(["check", "--no-cache", "--arch", "sm_90", "library.so"]),
-        &[2],
-    );
-    let theirs = tool(project, "cuobjdump", "-sass -arch sm_90 library.so");
-    compare("cusparse / cuobjdump", 0.5, (ours.seconds, theirs.seconds));
-    println!("cusparse: {:.0} MiB in warplock's own process (at most 1024)", ours.mebibytes);
+    for library @ (wheel, _, share, mebibytes) in LIBRARIES {
+        let (path, report) = (installed(library), project.path("report.json"));
+        let mut command = project.command();
+        command.args(["check", "--no-cache", "--format=json", "--arch=sm_90"]).arg(&path);
+        // Some are `partial`, since their kernels call through tables that are filled at run time.
+        let ours = measure_into(&mut command, File::create(&report).unwrap().into(), &[0, 1, 2]);
+        let theirs = measure(project.cuda.tool("cuobjdump").args(["-sass", "-arch", "sm_90"]).arg(&path));
+        compare(&format!("{wheel} / cuobjdump"), share, (ours.seconds, theirs.seconds));
+        let report: Value = serde_json::from_slice(&std::fs::read(report).unwrap()).unwrap();
+        let mut counts = BTreeMap::<&str, usize>::new();
+        let findings = items(&report["findings"]).iter().filter(|finding| finding["severity"] != "note");
+        let names =
+            items(&report["kernels"]).iter().map(|it| &it["verdict"]).chain(findings.map(|it| &it["rule"]));
+        names.for_each(|name| *counts.entry(text(name)).or_default() += 1);
+        println!("  {:.0} MiB (at most {mebibytes}); {counts:?}", ours.mebibytes);
+    }
+}
+
+fn readers(project: &Project) {
+    for library in LIBRARIES {
+        let run =
+            Run::of(project.command().args(["toolkit", "compare", "--arch=sm_90"]).arg(installed(library)));
+        print!("{}: {}{}", library.0, run.stdout, run.stderr);
+    }
 }
 
 /// The first images of the library, up to a million instructions.
 fn listing(project: &Project) {
     Run::of(
-        project.enter(&mut project.cuda.tool("cuobjdump")).args(["-xelf", "sm_90.cubin"]).arg(cusparse()),
+        project
+            .enter(&mut project.cuda.tool("cuobjdump"))
+            .args(["-xelf", "sm_90.cubin"])
+            .arg(installed(LIBRARIES[0])),
     )
     .exits(0);
     let mut cubins: Vec<_> =

@@ -14,12 +14,12 @@ pub struct Cost {
 
 /// The command may report findings, but must do all of its job.
 pub fn measure(command: &mut Command) -> Cost {
-    measure_with_status(command, &[0, 1])
+    measure_into(command, Stdio::null(), &[0, 1])
 }
 
-pub fn measure_with_status(command: &mut Command, allowed: &[i32]) -> Cost {
+pub fn measure_into(command: &mut Command, stdout: Stdio, allowed: &[i32]) -> Cost {
     let (start, has_ended) = (Instant::now(), AtomicBool::new(false));
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = command.stdout(stdout).stderr(Stdio::null()).spawn().unwrap();
     let status_file = format!("/proc/{}/status", child.id());
     let peak = || -> Option<f64> {
         let status = std::fs::read_to_string(&status_file).ok()?;

@@ -6,6 +6,7 @@ mod per_lane;
 mod scenario;
 mod warp;
 
+pub use arrival::Arrival;
 pub use per_lane::Basis;
 pub use scenario::{Samples, Scenario};
 pub use warp::Warp;

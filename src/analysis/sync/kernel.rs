@@ -4,9 +4,11 @@ use std::cell::OnceCell;
 
 use super::locks::LockIndex;
 use crate::analysis::{
-    Declared, Flow, Geometry, Lock, Meetings, Mismatch, Nesting, Samples, Starvation, Termination, Wait,
+    Attendance, Declared, Flow, Geometry, Lock, Meetings, Mismatch, Nesting, Samples, Starvation,
+    Termination, Wait,
 };
-use crate::cfg::BlockId;
+use crate::cfg::{BlockId, Program};
+use crate::ir::{Callee, Op};
 
 /// What is proved of a kernel, with no samples.
 pub struct Proofs {
@@ -17,6 +19,25 @@ pub struct Proofs {
 impl Proofs {
     pub fn new(flow: &Flow, declared: &Declared) -> Proofs {
         Proofs { loops: flow.terminations(), meetings: flow.meetings(declared) }
+    }
+}
+
+/// Whether no launch could change what is said of the module's function number `root`: it has no atomic,
+/// its loops end by themselves, and no branch matters to its syncs.
+pub fn ignores_its_launch(program: &Program, root: usize) -> bool {
+    let Ok(flow) = Flow::new(program, root) else { return false };
+    let is_plain = |op: &Op| {
+        !op.is_pipelined()
+            && !matches!(op, Op::Atomic { .. } | Op::Call(Callee::Named(_) | Callee::Indirect { .. }))
+    };
+    flow.root().instructions.iter().all(|instruction| is_plain(&instruction.op)) && {
+        let Proofs { loops, meetings } =
+            Proofs::new(&flow, &Declared::new(&flow.root().attributes, Geometry::default()));
+        loops.iter().all(|(_, termination)| matches!(termination, Termination::Alone))
+            && meetings.open.is_empty()
+            && meetings.assumptions.is_empty()
+            && meetings.proved.values().all(|&attendance| attendance == Attendance::Unconditional)
+            && !flow.budget.is_spent()
     }
 }
 

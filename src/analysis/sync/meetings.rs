@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use crate::analysis::{Action, Basis, EventId, Exchange, Flow, Kernel, Value, ValueId, Warp};
+use crate::analysis::{Action, Basis, EventId, Exchange, Flow, Kernel, Sources, Value, ValueId, Warp};
 use crate::cfg::{BlockId, End, Point};
-use crate::ir::{Lanes, Reconvergence, Threads};
+use crate::ir::{FunctionKind, Lanes, Reconvergence, Threads};
 
 /// Syncs that the two lanes may pass in step, and blocks that one may pass between two.
 const MAX_ROUNDS: usize = 12;
@@ -72,6 +72,12 @@ impl Mismatch<'_> {
 fn split<'f>(warp: &Rc<Warp<'f>>, point: Point, condition: ValueId) -> Option<Split<'f>> {
     let lanes = warp.value_in(condition, point.block);
     if lanes.is_uniform() || lanes.basis == Basis::Unproven {
+        return None;
+    }
+    // The caller of a device function sets up the bounds that it reads, which a sample cannot stand for.
+    let is_callers =
+        warp.flow.root().kind == FunctionKind::Device && warp.flow.depends_on(condition, Sources::MEMORY);
+    if is_callers && lanes.basis == Basis::Launch {
         return None;
     }
     let arrival = warp.arrival(point.block);

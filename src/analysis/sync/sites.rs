@@ -85,6 +85,8 @@ pub struct Spin {
     pub follows_data: bool,
     /// Writes of different kinds race for the word, so that a few schedules do not stand for all.
     pub is_racy: bool,
+    /// The lock's holder comes to a sync, at which it may wait for a thread that wants the lock.
+    pub holder_may_wait: bool,
 }
 
 impl Site {
@@ -280,10 +282,10 @@ impl Kernel<'_> {
                 || is_lock
                 || writes.iter().any(|write| takes_turns || !is_answer(write)),
             follows_data: flow.values.closure([word.address], |_| true).into_iter().any(is_data),
-            is_racy: holder_may_wait
-                || is_found
-                    && !is_lock
-                    && kinds.next().is_some_and(|first| kinds.any(|other| !is_alike(first, other))),
+            holder_may_wait,
+            is_racy: is_found
+                && !is_lock
+                && kinds.next().is_some_and(|first| kinds.any(|other| !is_alike(first, other))),
         };
         // A first try may stand before the loop, and often nobody gets to a second.
         let is_copy = |&(_, event): &(EventId, &Event)| {

@@ -54,12 +54,16 @@ impl Flow<'_> {
     /// Settles the space and the place of every access.
     pub fn resolve_addresses(&mut self) {
         self.origins.sources = self.find_sources();
-        let mut places = FxHashMap::default();
+        let (mut places, mut bases_of) = (FxHashMap::default(), FxHashMap::default());
         for index in 0..self.events.len() {
             let Some(&Memory { space, address, place: high, .. }) = self.events[index].memory() else {
                 continue;
             };
-            let mut bases = self.bases(address);
+            // Many accesses differ only in a constant.
+            let mut bases = bases_of
+                .entry(self.values.sum_of(address).terms)
+                .or_insert_with(|| self.bases(address))
+                .clone();
             let space = match space {
                 Space::Generic if self.depends_on(address, Sources::STACK) => Space::Local,
                 Space::Generic if self.depends_on(high, Sources::SHARED_WINDOW) => Space::Shared,

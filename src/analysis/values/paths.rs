@@ -2,7 +2,6 @@
 //!
 //! So `if (leader) lock(); …; if (leader) unlock();` has no path that locks and does not unlock.
 
-use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
@@ -20,29 +19,45 @@ const EVALUATION_BUDGET: u32 = 96;
 /// Dominators searched for the conditions that hold at a place.
 const FACT_REACH: usize = 256;
 
+/// Sorted, since a walk copies and compares them at every step.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Facts(BTreeMap<ValueId, KnownBits>);
+pub struct Facts(Vec<(ValueId, KnownBits)>);
 
 impl Facts {
     pub fn of(value: ValueId, bits: KnownBits) -> Facts {
-        Facts([(value, bits)].into())
+        Facts(vec![(value, bits)])
     }
 
     pub fn bind(&mut self, value: ValueId, word: u32) {
-        self.0.insert(value, KnownBits::exact(word));
+        self.insert(value, KnownBits::exact(word));
+    }
+
+    fn get(&self, value: ValueId) -> Option<KnownBits> {
+        self.0.binary_search_by_key(&value, |fact| fact.0).ok().map(|position| self.0[position].1)
+    }
+
+    /// Gives what was known before.
+    fn insert(&mut self, value: ValueId, bits: KnownBits) -> Option<KnownBits> {
+        match self.0.binary_search_by_key(&value, |fact| fact.0) {
+            Ok(position) => Some(std::mem::replace(&mut self.0[position].1, bits)),
+            Err(position) => {
+                self.0.insert(position, (value, bits));
+                None
+            }
+        }
     }
 
     /// The values that are known in full.
     pub fn words(&self) -> impl Iterator<Item = (ValueId, u32)> {
-        self.0.iter().filter(|(_, bits)| bits.is_exact()).map(|(&id, bits)| (id, bits.word))
+        self.0.iter().filter(|(_, bits)| bits.is_exact()).map(|&(id, bits)| (id, bits.word))
     }
 
     /// The predicates that are known, with their truth.
     pub fn predicates<'a>(&'a self, values: &'a Values) -> impl Iterator<Item = (ValueId, bool)> + 'a {
         self.0
             .iter()
-            .filter(|(id, _)| values.is_boolean(**id))
-            .filter_map(|(&id, bits)| Some((id, bits.truth()?)))
+            .filter(|(id, _)| values.is_boolean(*id))
+            .filter_map(|&(id, bits)| Some((id, bits.truth()?)))
     }
 
     pub fn truth(&self, values: &Values, predicate: ValueId) -> Option<bool> {
@@ -54,7 +69,7 @@ impl Facts {
     }
 
     fn eval(&self, values: &Values, id: ValueId, budget: &mut u32) -> KnownBits {
-        if let Some(&bits) = self.0.get(&id) {
+        if let Some(bits) = self.get(id) {
             return bits;
         }
         *budget = budget.saturating_sub(1);
@@ -81,7 +96,7 @@ impl Facts {
             let (id, positive) = values.without_negation(predicate);
             let holds = holds == positive;
             if values.as_constant(id).is_some()
-                || self.0.insert(id, KnownBits::exact(u32::from(holds))).is_some_and(KnownBits::is_exact)
+                || self.insert(id, KnownBits::exact(u32::from(holds))).is_some_and(KnownBits::is_exact)
             {
                 continue;
             }
@@ -100,7 +115,7 @@ impl Facts {
     }
 
     fn implies(&self, other: &Facts) -> bool {
-        other.0.iter().all(|(id, bits)| self.0.get(id) == Some(bits))
+        other.0.len() <= self.0.len() && other.0.iter().rev().all(|&(id, bits)| self.get(id) == Some(bits))
     }
 
     /// The facts after the edge: phis take their values, and a loop that goes round forgets its own.
@@ -110,11 +125,11 @@ impl Facts {
         let phis: Vec<_> =
             flow.phis(to).iter().map(incoming).filter(|(_, bits)| bits.certain & 1 != 0).collect();
         if to <= from {
-            self.0.retain(|&id, _| values.home(id) < to);
+            self.0.retain(|&(id, _)| values.home(id) < to);
         }
-        self.0.extend(
-            phis.into_iter().map(|(phi, bits)| (phi, KnownBits { word: bits.word & bits.certain, ..bits })),
-        );
+        for (phi, bits) in phis {
+            self.insert(phi, KnownBits { word: bits.word & bits.certain, ..bits });
+        }
         self
     }
 }
@@ -214,7 +229,13 @@ fn admit(versions: &mut Vec<Facts>, mut facts: Facts) -> Option<Facts> {
         return None;
     }
     if versions.len() >= MAX_VERSIONS {
-        facts.0.retain(|id, bits| versions.iter().all(|earlier| earlier.0.get(id) == Some(bits)));
+        for earlier in versions.iter().rev() {
+            let mut theirs = earlier.0.iter().peekable();
+            facts.0.retain(|fact| {
+                while theirs.next_if(|other| other.0 < fact.0).is_some() {}
+                theirs.peek() == Some(&fact)
+            });
+        }
     }
     versions.push(facts.clone());
     Some(facts)

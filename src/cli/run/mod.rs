@@ -111,7 +111,7 @@ struct Prepared {
 pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let (toolkit, flags) = (toolkit.find()?, Flags::parse(&arguments.flags, Path::new(""))?);
     let kernels = KernelFilter(arguments.kernel.iter().cloned().collect());
-    let builder = Builder { toolkit: toolkit.as_ref(), flags: &flags, kernels: &kernels };
+    let builder = Builder::new(toolkit.as_ref(), &flags, &kernels);
     let input = Input::open(&arguments.path).map_err(|error| arguments.about_input(error))?;
     let target = arguments.arch.or(flags.targets(toolkit.as_ref())?.pop());
     let report = match (arguments.on, &arguments.kernel) {

@@ -8,7 +8,7 @@ use super::{Arguments, Report, target_for};
 use crate::check::{Checker, InputReport, Unit};
 use crate::cli::{Outcome, progress};
 use crate::gpu::Gpu;
-use crate::input::{Builder, Content, Extent, Input, demangle};
+use crate::input::{Builder, Content, Input, demangle};
 use crate::ir::Target;
 use crate::launch::{self, Engine, LaunchOptions};
 use crate::rules::{Effect, Severity};
@@ -47,13 +47,8 @@ pub fn run(
     if run.outcome == launch::Outcome::Hang {
         let mut unit = Unit { flags: builder.flags.clone(), ..Unit::bare(&input.path) };
         unit.flags.aim_at(&[target]);
-        let checker = Checker {
-            extent: Extent::Suspects,
-            toolkit: builder.toolkit,
-            kernels: builder.kernels,
-            memo: None,
-            progress: &progress::bar(),
-        };
+        let progress = progress::bar();
+        let checker = Checker::new(builder.toolkit, builder.kernels, None, &progress);
         (explanation, findings) = suspects(&checker.check(vec![unit])[0]);
     }
     Ok(Report {

@@ -15,7 +15,7 @@ fn kernel(body: &str) -> Function {
 }
 
 fn ops(body: &str) -> Vec<Op> {
-    kernel(body).instructions.into_iter().map(|instruction| instruction.op).collect()
+    kernel(body).instructions.into_iter().map(|instruction| instruction.op.clone()).collect()
 }
 
 /// Runs straight-line code with `a` and `b` in `%d1` and `%d2`, their low words in `%r1` and `%r2`

@@ -24,7 +24,9 @@ pub fn function(text: &FunctionText, generation: Generation) -> Function {
     }
     resolve_targets(&mut instructions, generation, &mut problems);
     line_table::mend_peeled_waits(&mut instructions);
-    find_indirect_calls(&mut instructions);
+    if generation < Generation::Volta {
+        find_indirect_calls(&mut instructions);
+    }
     guess_indirect_targets(&mut instructions, &mut problems);
     mark_unaligned_barriers(text, &mut instructions);
     problems.extend(gaps(text, generation));
@@ -65,12 +67,16 @@ fn resolve_targets(instructions: &mut [Instruction], generation: Generation, pro
         let found = *addresses.get(position)?;
         (found == address || found == generation.skip_control_word(address)).then_some(position as u32)
     };
-    for instruction in instructions {
+    let has_targets = |op: &Op| {
+        use Op::{Branch, Call, IndirectBranch, PushToken, WarpSync};
+        matches!(op, Branch { .. } | PushToken { .. } | Call(_) | WarpSync { .. } | IndirectBranch { .. })
+    };
+    for instruction in instructions.iter_mut().filter(|it| has_targets(&it.op)) {
         let resolve = |target: &mut InstrIndex| position(target.0).map(|position| target.0 = position);
-        if targets(&mut instruction.op).into_iter().try_for_each(resolve).is_none() {
-            let Instruction { text_line, text, .. } = instruction;
+        if targets(instruction.op_mut()).into_iter().try_for_each(resolve).is_none() {
+            let (text_line, text) = (instruction.text_line, instruction.text.clone());
             problems.push(format!("line {text_line}: the target of `{text}` is not in the listing"));
-            instruction.op = Op::Unknown { mnemonic: text.clone(), outputs: Vec::new() };
+            *instruction.op_mut() = Op::Unknown { mnemonic: text, outputs: Vec::new() };
         }
     }
 }
@@ -96,8 +102,8 @@ fn find_indirect_calls(instructions: &mut [Instruction]) {
             && let Op::IndirectBranch { address, targets } = &jump.op
         {
             let targets = targets.iter().copied().map(Callee::Local).collect();
-            jump.op = Op::Call(Callee::Indirect { address: address.clone(), targets });
-            instructions[index].op = Op::Compute(Vec::new());
+            *jump.op_mut() = Op::Call(Callee::Indirect { address: address.clone(), targets });
+            *instructions[index].op_mut() = Op::Compute(Vec::new());
         }
     }
 }
@@ -114,10 +120,10 @@ fn guess_indirect_targets(instructions: &mut [Instruction], problems: &mut Vec<S
         let guesses = (index + 1..=last.unwrap_or(0)).filter(|&at| !falls_through(&instructions[at - 1]));
         let guesses = guesses.take(MAX_GUESSES);
         let guesses = guesses.map(|at| InstrIndex(at as u32)).collect();
-        let Instruction { op, text_line, text, .. } = &mut instructions[index];
-        if let Op::IndirectBranch { targets, .. } = op {
+        if let Op::IndirectBranch { targets, .. } = instructions[index].op_mut() {
             *targets = guesses;
         }
+        let (text_line, text) = (instructions[index].text_line, &instructions[index].text);
         problems.push(format!(
             "line {text_line}: the listing does not say where `{text}` can go; nvdisasm prints that"
         ));
@@ -141,9 +147,9 @@ fn mark_unaligned_barriers(text: &FunctionText, instructions: &mut [Instruction]
         }
     }
     for start in starts {
-        let is_preparation = |op: &&mut Op| matches!(op, Op::Compute(_) | Op::WarpSync { .. });
-        let mut ops = instructions[start..].iter_mut().map(|instruction| &mut instruction.op);
-        if let Some(Op::Barrier { aligned, .. }) = ops.find(|op| !is_preparation(op)) {
+        let is_preparation = |op: &Op| matches!(op, Op::Compute(_) | Op::WarpSync { .. });
+        let next = instructions[start..].iter_mut().find(|instruction| !is_preparation(&instruction.op));
+        if let Some(Op::Barrier { aligned, .. }) = next.map(Instruction::op_mut) {
             *aligned = false;
         }
     }

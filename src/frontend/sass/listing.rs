@@ -1,13 +1,14 @@
 //! Cuts a listing into images, functions and statements, and passes over the prose around them.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use regex::Regex;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::lower;
 use crate::frontend::line_table;
-use crate::ir::{Arch, FunctionKind, SourceLine, Target};
+use crate::ir::{Arch, FunctionKind, Meaning, SourceLine, Target};
 
 /// The code for one target, cut into functions but not yet read.
 #[derive(Default)]
@@ -36,7 +37,12 @@ pub struct Statement<'a> {
     pub text: &'a str,
     pub line: u32,
     pub source: Option<Arc<[SourceLine]>>,
+    /// Shared by statements with the same text.
+    pub lowered: Option<&'a Lowered>,
 }
+
+/// What a statement means, once it is known to mean that anywhere.
+pub type Lowered = OnceLock<SmallVec<[Arc<Meaning>; 1]>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
@@ -176,7 +182,13 @@ impl<'a> Reader<'a> {
             self.source = Some(self.chain.drain(..).collect());
         }
         self.function.addressed = !self.bare;
-        self.function.statements.push(Statement { address, text, line, source: self.source.clone() });
+        self.function.statements.push(Statement {
+            address,
+            text,
+            line,
+            source: self.source.clone(),
+            lowered: None,
+        });
     }
 
     fn label(&mut self, label: &'a str) {

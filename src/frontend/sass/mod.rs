@@ -1,22 +1,22 @@
 //! The SASS front end: text from nvdisasm or cuobjdump, Fermi to Blackwell, into [`crate::ir`].
 //!
 //! `listing` cuts the text into functions and statements, `operand` reads a statement's operands,
-//! `lower` gives each opcode its meaning, and `link` resolves branch targets. `raw` reads binary
-//! code instead, but only in outline.
+//! `lower` gives each opcode its meaning, and `link` resolves branch targets. `binary` makes the
+//! statements from machine code instead.
 
+pub mod binary;
 mod generation;
 mod link;
 mod listing;
 mod lower;
 mod operand;
-pub mod raw;
 #[cfg(test)]
 mod tests;
 
 use rayon::iter::Either;
 use rayon::prelude::*;
 
-use crate::ir::{Callee, Function, FunctionKind, Module, Op};
+use crate::ir::{Arch, Callee, Function, FunctionKind, Module, Op};
 use generation::Generation;
 pub use listing::{Image, split};
 pub use lower::restore_nans;
@@ -53,6 +53,18 @@ impl Image<'_> {
 
     fn generation(&self) -> Generation {
         self.target.map_or_else(|| Generation::infer(&self.functions), |target| Generation::of(target.real))
+    }
+}
+
+/// Stands for code that neither the decoder nor nvdisasm has read.
+pub fn unread(code: &binary::Code, arch: Arch) -> Function {
+    Function {
+        name: code.name.into(),
+        kind: code.kind,
+        reconvergence: Generation::of(arch).reconvergence(),
+        instructions: Vec::new(),
+        attributes: Default::default(),
+        problems: vec![format!("nvdisasm gave no listing of {}", code.name)],
     }
 }
 

@@ -34,6 +34,9 @@ pub enum Kind<'a> {
     Name(&'a str),
 }
 
+/// Stands for the bank of `` c[`(name)] ``, which the linker chooses. No image has it.
+const UNLINKED_BANK: u8 = u8::MAX;
+
 /// What each byte adds to the depth of brackets.
 const NESTING: [i32; 256] = {
     let mut steps = [0; 256];
@@ -113,6 +116,10 @@ impl<'a> Operand<'a> {
                 (offset, suffix) = last.rsplit_once(']')?;
                 let Kind::Integer(bank) = number(head)? else { return None };
                 Kind::Constant(bank.try_into().ok()?, offset)
+            } else if let Some(inside) = body.strip_prefix("C[") {
+                let offset;
+                (offset, suffix) = inside.rsplit_once(']')?;
+                Kind::Constant(UNLINKED_BANK, offset)
             } else if body.contains('[') {
                 memory(body)?
             } else if let Some((head, name)) = body.split_once('(') {

@@ -37,17 +37,18 @@ struct Host {
 
 impl Reader {
     /// The launches of those of the `wanted` functions that are kernels of `translation`.
-    pub fn read(
+    pub fn read<'a>(
         &self,
         toolkit: &Toolkit,
         flags: &Flags,
         source: Source,
         translation: &Translation,
-        wanted: &[&str],
+        wanted: impl FnOnce() -> Vec<&'a str>,
     ) -> Result<Launches, ToolError> {
+        let mut wanted = if may_launch(source, translation, flags) { wanted() } else { Vec::new() };
         let device = DeviceCode::read(&translation.ptx);
-        let wanted: Vec<_> = wanted.iter().copied().filter(|name| device.kernels.contains(name)).collect();
-        if wanted.is_empty() || !may_launch(source, translation, flags) {
+        wanted.retain(|name| device.kernels.contains(name));
+        if wanted.is_empty() {
             return Ok(Launches::default());
         }
         let mut known = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());

@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::input::{Builder, Extent, Input, KernelFilter, Recipe, demangle};
+use crate::input::{Builder, Input, KernelFilter, Reader, Recipe, demangle};
 use crate::ir::{Arch, HostLaunch};
 use crate::toolkit::{Client, Flags, install_under};
 
@@ -10,14 +10,19 @@ fn launches(client: Client, source: &str, flags: &[&str]) -> Vec<String> {
     let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tmp/data");
     let toolkit = install_under(&data, Some(client), &|_| {}).unwrap();
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("a.cu"), source.replace("BODY", "{ *a = 1; }")).unwrap();
+    fs::write(folder.path().join("a.cu"), source.replace("BODY", "{ atomicExch(a, 1); }")).unwrap();
     fs::write(folder.path().join("go.cuh"), "template <int N, class F> void go(F f) { f<<<1, N>>>(0); }")
         .unwrap();
     let flags = Flags::parse(&Vec::from_iter(flags.iter().map(|&it| it.to_owned())), folder.path()).unwrap();
-    let builder = Builder { toolkit: Some(&toolkit), flags: &flags, kernels: &KernelFilter::default() };
+    let builder = Builder {
+        toolkit: Some(&toolkit),
+        flags: &flags,
+        kernels: &KernelFilter::default(),
+        reader: Reader::Decoder,
+    };
     let input = Input::open(&folder.path().join("a.cu")).unwrap();
     let recipe = Recipe::Build(Arch::CURRENT.into());
-    let mut modules = builder.build_in_parts(Extent::Whole, &input, &recipe, |image| image.module).unwrap();
+    let mut modules = builder.build_in_parts(&input, &recipe, |image| image.module).unwrap();
     let dim3 = |sizes: Option<[u32; 3]>| {
         sizes.map_or("?".to_owned(), |[x, y, z]| format!("{x},{y},{z}").replace(",1,1", ""))
     };

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::slice::Needs;
 use crate::ir::{Attributes, Parameter};
 use crate::launch::{Argument, Contents, Field, Value, ValueKind};
+use crate::search::guess::has_room_for_pointer;
 
 /// Something that can be turned up to make a pipeline go further.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +40,7 @@ impl Inputs {
     pub fn first(kernel: &Attributes, needs: &Needs) -> Inputs {
         let all = parameters(kernel, needs.words.iter().chain(&needs.pointers).copied());
         let holder = |offset: u32| all.iter().find(|it| offset.wrapping_sub(it.offset) < it.size);
-        let is_whole = |&offset: &u32| holder(offset).is_some_and(|it| it.size - (offset - it.offset) >= 8);
+        let is_whole = |&offset: &u32| has_room_for_pointer(&all, offset.into());
         let mut pointers: BTreeSet<u32> = needs.pointers.iter().copied().filter(is_whole).collect();
         // A pointer may get to its access by ways that are not followed, such as the stack.
         let wide: Vec<u32> = match kernel.parameters {

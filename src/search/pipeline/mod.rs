@@ -19,6 +19,7 @@ mod trial;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use super::Depth;
 use crate::analysis::Assumption;
 use crate::cfg::Cfg;
 use crate::ir::{InstrIndex, Module, Reconvergence};
@@ -28,7 +29,7 @@ pub use account::{Account, Cause, Name, Signal, Wait, Warps};
 use judge::Judgement;
 pub use order::Hazard;
 use shapes::Candidates;
-use survey::{Survey, Visits};
+use survey::Visits;
 use trial::{Feat, Subject, Trial, goals};
 
 /// How many guessed shapes are followed beyond their first run.
@@ -130,12 +131,12 @@ pub fn is_pipeline(cfg: &Cfg) -> bool {
 }
 
 /// Examines the kernel whose graph is `cfg`.
-pub fn examine<'m>(module: &'m Module, cfg: &Cfg<'m>, stated: Stated<'m>) -> Outcome {
+pub fn examine<'m>(module: &'m Module, cfg: &Cfg<'m>, stated: Stated<'m>, depth: Depth) -> Outcome {
     let kernel = cfg[crate::cfg::BlockId::ENTRY].function;
     if let Reconvergence::PostDominator { .. } = kernel.reconvergence {
         return Outcome::Unknown(Obstacle::Ptx);
     }
-    let subject = Subject { module, kernel, survey: Survey::new(module, cfg), stated, spent: 0.into() };
+    let subject = Subject::new(module, cfg, stated, depth);
     let (mut checked, mut unknown) = (Checked::default(), None);
     checked.assumptions.extend(subject.survey.has_tensor_copies.then_some(Assumption::TensorBytes));
     for candidates in subject.candidates() {
@@ -169,8 +170,7 @@ pub fn repeat<'m>(
     launch: &Launch,
     schedule: Option<Options>,
 ) -> Result<crate::sim::Run<'m>, Obstacle> {
-    let kernel = cfg[crate::cfg::BlockId::ENTRY].function;
-    let subject = Subject { module, kernel, survey: Survey::new(module, cfg), stated, spent: 0.into() };
+    let subject = Subject::new(module, cfg, stated, Depth::Full);
     let options = schedule.unwrap_or_else(|| subject.options(trial::LONG_RUN_EFFORT));
     subject.simulate(subject.survey.slice.as_ref(), launch, options)
 }

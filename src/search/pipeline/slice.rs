@@ -78,6 +78,7 @@ struct Slicer<'c, 'm> {
     kept: FxHashSet<Key>,
     /// The memories that kept instructions read.
     wanted: Origin,
+    distances: Vec<u32>,
     needs: Needs,
 }
 
@@ -87,6 +88,7 @@ pub fn slice(cfg: &Cfg, origins: &mut Origins) -> (Slice, Needs) {
         traffic: FxHashMap::default(),
         kept: FxHashSet::default(),
         wanted: Origin::NONE,
+        distances: distances(cfg),
         needs: Needs::default(),
     };
     slicer.survey(origins);
@@ -122,9 +124,9 @@ impl<'m> Slicer<'_, 'm> {
 
     /// Keeps what synchronises, and notes where each access goes.
     fn survey(&mut self, origins: &mut Origins) {
-        let (cfg, mut followed, distances) = (self.cfg, Origin::NONE, self.distances());
+        let (cfg, mut followed) = (self.cfg, Origin::NONE);
         for block in cfg.blocks() {
-            let may_trap = cfg[block].end.successors().any(|next| distances[next.index()] == u32::MAX);
+            let may_trap = cfg[block].end.successors().any(|next| self.distances[next.index()] == u32::MAX);
             origins.walk(cfg, block, |site, instruction, here| {
                 // A kernel's own check of its block rules out guessed shapes, however far the whole kernel gets.
                 let checks_block = may_trap && site == cfg.last(block) && {
@@ -266,28 +268,8 @@ impl<'m> Slicer<'_, 'm> {
         true
     }
 
-    /// For each block, how many blocks lie between it and an exit.
-    fn distances(&self) -> Vec<u32> {
-        let cfg = self.cfg;
-        let mut distances = vec![u32::MAX; cfg.block_count()];
-        let exits = cfg.blocks().filter(|&block| cfg[block].end == End::Exit);
-        // An endless loop has its end where it jumps back.
-        let latches =
-            cfg.blocks().rev().filter(|&block| cfg[block].end.successors().any(|next| next <= block));
-        for ends in [exits.collect()].into_iter().chain(latches.map(|latch| vec![latch])) {
-            let mut pending: VecDeque<(BlockId, u32)> = ends.into_iter().map(|end| (end, 0)).collect();
-            while let Some((block, distance)) = pending.pop_front() {
-                if distances[block.index()] == u32::MAX {
-                    distances[block.index()] = distance;
-                    pending.extend(cfg[block].predecessors.iter().map(|&earlier| (earlier, distance + 1)));
-                }
-            }
-        }
-        distances
-    }
-
     fn shortcuts(&self) -> FxHashMap<std::sync::Arc<str>, Vec<Option<Shortcut>>> {
-        let (cfg, distances) = (self.cfg, self.distances());
+        let cfg = self.cfg;
         let mut all = FxHashMap::default();
         for block in cfg.blocks() {
             let function = cfg[block].function;
@@ -299,7 +281,7 @@ impl<'m> Slicer<'_, 'm> {
                 .rev()
                 .filter(|site| !cfg[block].guard_passed || site.instruction > cfg[block].instructions.start)
             {
-                let shortcut = self.shortcut(site, onward, &distances);
+                let shortcut = self.shortcut(site, onward);
                 if shortcut != Some(Shortcut::Jump(InstrIndex(onward))) {
                     onward = site.instruction;
                 }
@@ -309,8 +291,9 @@ impl<'m> Slicer<'_, 'm> {
         all
     }
 
-    fn shortcut(&self, site: Point, onward: u32, distances: &[u32]) -> Option<Shortcut> {
-        let (cfg, jump) = (self.cfg, |index| Some(Shortcut::Jump(InstrIndex(index))));
+    fn shortcut(&self, site: Point, onward: u32) -> Option<Shortcut> {
+        let (cfg, distances, jump) =
+            (self.cfg, &self.distances, |index| Some(Shortcut::Jump(InstrIndex(index))));
         let (instruction, is_last) = (cfg.instruction(site), site == cfg.last(site.block));
         let end = Some(&cfg[site.block].end).filter(|_| is_last);
         // A call that is not followed is left out, and so is BRA.CONV, which the graph never takes.
@@ -351,4 +334,22 @@ impl<'m> Slicer<'_, 'm> {
             _ => jump(onward),
         }
     }
+}
+
+/// For each block, how many blocks lie between it and an exit.
+fn distances(cfg: &Cfg) -> Vec<u32> {
+    let mut distances = vec![u32::MAX; cfg.block_count()];
+    let exits = cfg.blocks().filter(|&block| cfg[block].end == End::Exit);
+    // An endless loop has its end where it jumps back.
+    let latches = cfg.blocks().rev().filter(|&block| cfg[block].end.successors().any(|next| next <= block));
+    for ends in [exits.collect()].into_iter().chain(latches.map(|latch| vec![latch])) {
+        let mut pending: VecDeque<(BlockId, u32)> = ends.into_iter().map(|end| (end, 0)).collect();
+        while let Some((block, distance)) = pending.pop_front() {
+            if distances[block.index()] == u32::MAX {
+                distances[block.index()] = distance;
+                pending.extend(cfg[block].predecessors.iter().map(|&earlier| (earlier, distance + 1)));
+            }
+        }
+    }
+    distances
 }

@@ -8,6 +8,7 @@ use crate::cfg::{BlockId, Cfg, End, Point};
 use crate::ir::{
     Callee, Coherence, FunctionKind, InstrIndex, MbarrierOp, Module, Op, PoolOp, Scope, Special, Work,
 };
+use crate::sim::Hardware;
 use crate::sim::{Run, Slice};
 
 /// An instruction, by its function's name.
@@ -133,7 +134,7 @@ impl Survey {
         survey.loops =
             loops.into_iter().map(|(header, it)| Loop { is_outer: is_outer(header), ..it }).collect();
         // Ampere's counts are in plain stores.
-        survey.fits_any_block &= module.target.is_some_and(|target| target.real.number >= 90);
+        survey.fits_any_block &= Hardware::of(module) == Some(Hardware::FromHopper);
         survey
     }
 

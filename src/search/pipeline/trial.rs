@@ -8,12 +8,15 @@ use rustc_hash::FxHashMap;
 use super::inputs::Inputs;
 use super::survey::Survey;
 use super::{Obstacle, Stated};
+use crate::cfg::{BlockId, Cfg};
 use crate::ir::{Function, Module};
 use crate::launch::{Launch, Shape};
+use crate::search::Depth;
 use crate::sim::{self, Act, Barrier, BlockOrder, Ending, Options, Run, Slice};
 
 /// Warp instructions for one kernel, and for one run on made-up numbers.
 const EFFORT: u64 = 6_000_000;
+const QUICK_EFFORT: u64 = 60_000;
 pub const RUN_EFFORT: u64 = 250_000;
 pub const LONG_RUN_EFFORT: u64 = 2_500_000;
 /// A slice reads little, and is set up many times.
@@ -29,7 +32,9 @@ pub struct Subject<'m> {
     pub kernel: &'m Function,
     pub survey: Survey,
     pub stated: Stated<'m>,
-    pub spent: Cell<u64>,
+    effort: u64,
+    depth: Depth,
+    spent: Cell<u64>,
 }
 
 /// Something that a run got to do.
@@ -78,8 +83,13 @@ impl Trial<'_> {
 }
 
 impl<'m> Subject<'m> {
+    pub fn new(module: &'m Module, cfg: &Cfg<'m>, stated: Stated<'m>, depth: Depth) -> Subject<'m> {
+        let (kernel, effort) = (cfg[BlockId::ENTRY].function, depth.effort(EFFORT, QUICK_EFFORT));
+        Subject { module, kernel, survey: Survey::new(module, cfg), stated, effort, depth, spent: 0.into() }
+    }
+
     pub fn is_spent(&self) -> bool {
-        self.spent.get() > EFFORT
+        self.spent.get() > self.effort
     }
 
     /// The launch that a user can run.
@@ -118,6 +128,12 @@ impl<'m> Subject<'m> {
         launch.shape.validate_clusters(attributes)?;
         let setup =
             launch.set_up(attributes.parameters.as_deref(), &self.module.variables, self.stated.read_file)?;
+        // A full search finishes what it has begun.
+        let left = self.depth.effort(u64::MAX, self.effort.saturating_sub(self.spent.get()));
+        if left == 0 {
+            return Err(Obstacle::Budget);
+        }
+        let options = Options { budget: options.budget.min(left), ..options };
         let run = sim::run_slice(self.module, self.kernel, slice, launch.shape, &setup, options);
         let proof = if matches!(run.ending, Ending::Finished) { 0 } else { 10_000 };
         self.spent.set(self.spent.get() + run.instructions + run.coverage().len() as u64 / 4 + proof + 1_000);

@@ -243,7 +243,6 @@ impl Kernel<'_> {
         let is_skipped = |release: EventId, again: EventId| match around {
             _ if again > lock.acquire => release < again,
             Some(header) => cfg.loop_contains(header, flow[release].point.block) || retries(header),
-
             None => cfg.loop_contains(wait.slice.header, flow[release].point.block),
         };
         let mut inner = lock.inner.iter().map(|inner| self.locks[inner.0].acquire);

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::isolation::{self, Pass, Run, Thread, Touch};
 use super::slice::Slice;
@@ -56,7 +57,7 @@ impl Wait {
 
     /// The events of a failed pass, including those behind branches that decide nothing.
     pub fn events(&self, flow: &Flow) -> Vec<EventId> {
-        let mut blocks = self.cycle.clone();
+        let mut blocks: IndexSet<_, FxBuildHasher> = self.cycle.iter().copied().collect();
         for (position, &block) in
             self.cycle.iter().enumerate().filter(|(_, block)| !self.slice.forks.contains(block))
         {
@@ -64,11 +65,7 @@ impl Wait {
             let mut pending = vec![block];
             while let Some(from) = pending.pop() {
                 for next in flow.cfg[from].end.successors() {
-                    if next != end
-                        && !blocks.contains(&next)
-                        && flow.cfg.loop_contains(self.slice.header, next)
-                    {
-                        blocks.push(next);
+                    if next != end && flow.cfg.loop_contains(self.slice.header, next) && blocks.insert(next) {
                         pending.push(next);
                     }
                 }
@@ -375,6 +372,7 @@ impl Trial<'_> {
             matches!(flow[id].action, Action::Yield)
                 && failed.truth(&flow.values, flow[id].guard) != Some(false)
         };
-        wait.events(flow).into_iter().find(gives_way).map(|id| flow[id].point)
+        let can_yield = flow.events_in_loop(wait.slice.header).any(|(id, _)| gives_way(&id));
+        can_yield.then(|| wait.events(flow))?.into_iter().find(gives_way).map(|id| flow[id].point)
     }
 }

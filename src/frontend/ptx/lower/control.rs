@@ -46,7 +46,7 @@ impl<'a> Lowering<'_, 'a> {
     pub fn resolve_labels(&mut self) {
         let addresses: Vec<u32> = self.instructions.iter().map(|instruction| instruction.address).collect();
         for instruction in &mut self.instructions {
-            match &mut instruction.op {
+            match instruction.op_mut() {
                 Op::Branch { target, .. } => *target = self.labels[&target.0],
                 Op::IndirectBranch { address, targets } => {
                     targets.iter_mut().for_each(|target| *target = self.labels[&target.0]);

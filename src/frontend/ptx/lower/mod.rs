@@ -21,7 +21,7 @@ use rustc_hash::FxHashMap;
 use super::operand::Operand;
 use super::syntax::{self, File, Position, Routine, Statement, Type};
 use crate::ir::{
-    Attributes, Expr, Function, InstrIndex, Instruction, Module, Op, Reconvergence, Reg, SourceLine,
+    Attributes, Expr, Function, InstrIndex, Instruction, Meaning, Module, Op, Reconvergence, Reg, SourceLine,
 };
 use layout::Layout;
 use operands::{Registers, Scopes};
@@ -231,9 +231,7 @@ impl<'s, 'a> Lowering<'s, 'a> {
     fn emit(&mut self, ops: Vec<Op>, guard: Option<Expr>, text: &Arc<str>, text_line: u32) {
         self.instructions.extend(ops.into_iter().map(|op| Instruction {
             address: self.next_address,
-            guard: guard.clone(),
-            op,
-            text: text.clone(),
+            meaning: Arc::new(Meaning { guard: guard.clone(), op, text: text.clone() }),
             text_line,
             source: self.source.clone(),
         }));

@@ -125,7 +125,7 @@ pub fn flag(flag: Flag) -> Expr {
 
 /// Sets all of the condition code but its carry, if the function ever reads it.
 pub fn set_flags(line: &mut Line, value: Expr, overflow: Expr, extended: bool) -> Option<()> {
-    if !line.context.reads_flags {
+    if !line.reads_flags() {
         return Some(());
     }
     let lower_is_zero = if extended { flag(Flag::Zero) } else { Expr::TRUE };

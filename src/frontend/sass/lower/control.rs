@@ -5,6 +5,7 @@
 use super::compare::condition_code;
 use super::line::{Line, SCRATCH_PREDICATE};
 use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::listing::FunctionText;
 use crate::frontend::sass::operand::Kind;
 use crate::ir::{
     BranchWhen, Callee, Collective, ConvergenceBarrier, Expr, InstrIndex, Op, Reg, Token, VoteMode,
@@ -15,9 +16,9 @@ const NOWHERE: u32 = u32::MAX;
 
 pub fn target(line: &mut Line) -> Option<InstrIndex> {
     Some(InstrIndex(match line.operand()?.kind {
-        Kind::Integer(address) if line.context.text.addressed => address.try_into().unwrap_or(NOWHERE),
+        Kind::Integer(address) if line.place().1.addressed => address.try_into().unwrap_or(NOWHERE),
         Kind::Integer(_) => NOWHERE,
-        Kind::Symbol(label, _) => line.context.address_of(label).unwrap_or(NOWHERE),
+        Kind::Symbol(label, _) => line.address_of(label).unwrap_or(NOWHERE),
         _ => return None,
     }))
 }
@@ -89,13 +90,16 @@ fn annotated_targets<'a>(line: &Line<'a>) -> impl Iterator<Item = &'a str> {
 pub fn indirect_branch(line: &mut Line) -> Option<()> {
     let condition = condition(line)?;
     let mut address = line.word()?;
-    if line.remaining() > 0 {
+    // In relocatable code the way back to the section's start is written as a formula.
+    let is_from_start =
+        matches!(line.peek(), Some(Kind::Symbol(formula, _)) if formula.starts_with(".text."));
+    if line.remaining() > 0 && !is_from_start {
         address = address + line.word()?;
     }
-    if line.name.starts_with("BRX") {
-        address = address + line.address.wrapping_add(line.context.generation.instruction_bytes());
+    if line.name.starts_with("BRX") && !is_from_start {
+        address = address + line.place().0.wrapping_add(line.generation().instruction_bytes());
     }
-    let places = annotated_targets(line).map(|label| line.context.address_of(label).unwrap_or(NOWHERE));
+    let places = annotated_targets(line).map(|label| line.address_of(label).unwrap_or(NOWHERE));
     let mut targets: Vec<InstrIndex> = places.map(InstrIndex).collect();
     targets.sort();
     targets.dedup();
@@ -103,7 +107,7 @@ pub fn indirect_branch(line: &mut Line) -> Option<()> {
 }
 
 fn named_callee(line: &Line, name: &str) -> Callee {
-    match line.context.address_of(name).filter(|_| line.context.text.name != Some(name)) {
+    match line.address_of(name).filter(|_| line.place().1.name != Some(name)) {
         Some(address) => Callee::Local(InstrIndex(address)),
         None if name.starts_with(".L") => Callee::Local(InstrIndex(NOWHERE)),
         None => Callee::Named(name.into()),
@@ -113,9 +117,9 @@ fn named_callee(line: &Line, name: &str) -> Callee {
 /// Whether one of the statements just before a call loads its return address. Without that,
 /// `CALL.REL.NOINC` is only a far jump.
 fn sets_return_address(line: &Line) -> bool {
-    let statements = &line.context.text.statements;
-    let before = &statements[..statements.partition_point(|statement| statement.address < line.address)];
-    let ending = format!(" {:#x}", line.address.wrapping_add(16));
+    let (address, FunctionText { statements, .. }) = line.place();
+    let before = &statements[..statements.partition_point(|statement| statement.address < address)];
+    let ending = format!(" {:#x}", address.wrapping_add(16));
     before
         .iter()
         .rev()

@@ -117,15 +117,19 @@ fn nan_at(address: u32) -> Expr {
 
 /// Gives each such immediate its bits, from the function's machine code.
 pub fn restore_nans(function: &mut Function, code: &[u8]) {
-    for instruction in function.instructions.iter_mut().filter(|it| it.text.contains("FSEL")) {
-        let immediate = code.get(instruction.address as usize + 4..).and_then(<[u8]>::first_chunk);
-        let (Op::Compute(writes), Some(&bits)) = (&mut instruction.op, immediate) else { continue };
+    let is_select = |op: &Op| matches!(op, Op::Compute(writes) if matches!(writes[..], [(_, Expr::Apply(Prim::Select, _) | Expr::Special(_))]));
+    for instruction in
+        function.instructions.iter_mut().filter(|it| is_select(&it.op) && it.text.contains("NAN"))
+    {
+        let address = instruction.address;
+        let immediate = code.get(address as usize + 4..).and_then(<[u8]>::first_chunk);
+        let (Op::Compute(writes), Some(&bits)) = (instruction.op_mut(), immediate) else { continue };
         for (_, value) in writes {
             let choices = match value {
                 Expr::Apply(Prim::Select, arguments) => &mut arguments[..],
                 only => std::slice::from_mut(only),
             };
-            let nans = choices.iter_mut().filter(|it| **it == nan_at(instruction.address));
+            let nans = choices.iter_mut().filter(|it| **it == nan_at(address));
             nans.for_each(|nan| *nan = u32::from_le_bytes(bits).into());
         }
     }
@@ -134,7 +138,7 @@ pub fn restore_nans(function: &mut Function, code: &[u8]) {
 /// FSEL, and FCMP, which compares a third operand with zero.
 pub fn select(line: &mut Line) -> Option<()> {
     let choice = |line: &mut Line| match line.peek()? {
-        Kind::Decimal(value) if value.is_nan() => line.operand().map(|_| nan_at(line.address)),
+        Kind::Decimal(value) if value.is_nan() => line.operand().map(|_| nan_at(line.place().0)),
         _ => single(line),
     };
     let (flush, output, a, b) = (line.has("FTZ"), line.output()?, choice(line)?, choice(line)?);

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::Context;
 use crate::frontend::sass::generation::Generation;
+use crate::frontend::sass::listing::FunctionText;
 use crate::frontend::sass::operand::{self, Kind, Operand, following};
 use crate::ir::{Expr, Half, Op, Output, Reg, Sign};
 
@@ -18,8 +19,8 @@ pub const SCRATCH_PREDICATE: Reg = Reg::Predicate(7);
 pub type Pair = [Expr; 2];
 
 pub struct Line<'a> {
-    pub context: &'a Context<'a>,
-    pub address: u32,
+    context: &'a Context<'a>,
+    address: u32,
     /// What follows `(*`.
     pub annotation: &'a str,
     pub guard: Expr,
@@ -33,6 +34,7 @@ pub struct Line<'a> {
     /// A bit for each modifier that lowering took into account.
     used: Cell<u64>,
     inexact: Cell<bool>,
+    depends_on_place: Cell<bool>,
 }
 
 pub fn register(reg: Option<Reg>) -> Expr {
@@ -59,7 +61,35 @@ impl<'a> Line<'a> {
             next: 0,
             used: Cell::new(0),
             inexact: Cell::new(false),
+            depends_on_place: Cell::new(false),
         }
+    }
+
+    /// Its address, and the function around it.
+    pub fn place(&self) -> (u32, &'a FunctionText<'a>) {
+        self.depends_on_place.set(true);
+        (self.address, self.context.text)
+    }
+
+    pub fn depends_on_place(&self) -> bool {
+        self.depends_on_place.get()
+    }
+
+    /// The decoder writes an address where nvdisasm has a label.
+    pub fn address_of(&self, label: &str) -> Option<u32> {
+        let (_, function) = self.place();
+        match label.strip_prefix("0x") {
+            Some(digits) => u32::from_str_radix(digits, 16).ok(),
+            None => Some(function.statements.get(*function.labels.get(label)?)?.address),
+        }
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.context.generation
+    }
+
+    pub fn reads_flags(&self) -> bool {
+        self.context.reads_flags
     }
 
     pub fn before(&self, generation: Generation) -> bool {
@@ -188,7 +218,7 @@ impl<'a> Line<'a> {
         let (name, addend) =
             text.split_once('+').map_or((text, ""), |(name, addend)| (name.trim(), addend.trim()));
         let label = addend.split_once('@').map_or(name.split('@').next()?, |(label, _)| label);
-        if let Some(address) = self.context.address_of(label).filter(|_| label.starts_with(['.', '$'])) {
+        if let Some(address) = self.address_of(label).filter(|_| label.starts_with(['.', '$', '0'])) {
             return Some(Expr::Const(if half == Half::Low { address } else { 0 }));
         }
         let addend = if half == Half::Low { self.sum(&addend.to_ascii_uppercase())? } else { Expr::ZERO };

@@ -19,9 +19,9 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::generation::Generation;
-use super::listing::{FunctionText, Statement};
+use super::listing::{FunctionText, Lowered, Statement};
 use super::operand::{self, Operand};
-use crate::ir::{Expr, Instruction, Op, Token};
+use crate::ir::{Expr, Instruction, Meaning, Op, Token};
 pub use float::restore_nans;
 use line::Line;
 use table::Rule;
@@ -48,10 +48,6 @@ impl<'a> Context<'a> {
             reads_flags: generation < Generation::Volta && text.statements.iter().any(reads),
         }
     }
-
-    fn address_of(&self, label: &str) -> Option<u32> {
-        Some(self.text.statements.get(*self.text.labels.get(label)?)?.address)
-    }
 }
 
 pub fn is_opcode(mnemonic: &str) -> bool {
@@ -65,6 +61,12 @@ pub fn statement(
     buffer: &mut String,
     instructions: &mut Vec<Instruction>,
 ) -> Option<()> {
+    let Statement { address, line: text_line, ref source, .. } = *statement;
+    let place = |meaning| Instruction { address, text_line, source: source.clone(), meaning };
+    if let Some(meanings) = statement.lowered.and_then(Lowered::get) {
+        instructions.extend(meanings.iter().cloned().map(place));
+        return Some(());
+    }
     let (body, annotation) = match memchr::memchr(b'*', statement.text.as_bytes()) {
         Some(_) => statement.text.split_once("(*").unwrap_or((statement.text, "")),
         None => (statement.text, ""),
@@ -76,21 +78,17 @@ pub fn statement(
         line.ops = smallvec![(Expr::TRUE, opaque::unknown(&line))];
     }
     let text: Arc<str> = body.trim_end().into();
+    let first = instructions.len();
     for (condition, op) in line.ops.drain(..) {
         let (guard, op) = match line.guard.clone().both(condition) {
             Expr::Const(0) => (None, Op::Compute(Vec::new())),
             Expr::Const(_) => (None, op),
             guard => (Some(guard), op),
         };
-        let Statement { address, line: text_line, ref source, .. } = *statement;
-        instructions.push(Instruction {
-            address,
-            guard,
-            op,
-            text: text.clone(),
-            text_line,
-            source: source.clone(),
-        });
+        instructions.push(place(Arc::new(Meaning { guard, op, text: text.clone() })));
+    }
+    if let Some(lowered) = statement.lowered.filter(|_| understood.is_some() && !line.depends_on_place()) {
+        lowered.get_or_init(|| instructions[first..].iter().map(|it| it.meaning.clone()).collect());
     }
     understood
 }
@@ -118,7 +116,7 @@ fn read<'a>(text: &'a str, line: &mut Line<'a>) -> Option<()> {
 }
 
 fn lower(line: &mut Line) -> Option<()> {
-    let joins = line.context.generation < Generation::Maxwell && line.has("S");
+    let joins = line.generation() < Generation::Maxwell && line.has("S");
     match table::rule(line.name) {
         None => line.emit(opaque::unknown(line))?,
         Some(Rule::Nothing) => line.finish_compute(true),

@@ -34,7 +34,7 @@ pub fn load_constant(line: &mut Line) -> Option<()> {
     // A known offset is read as part of its word, so that one parameter has one name.
     let (offset, start) =
         offset.constant().map_or((offset, 0), |known| ((known & !3).into(), 8 * (known & 3)));
-    line.set(output, line.context.generation.constant(bank, offset).field(sign, start, bits))
+    line.set(output, line.generation().constant(bank, offset).field(sign, start, bits))
 }
 
 /// R2UR, which may also tell each lane whether its value differs from the one taken.
@@ -105,7 +105,7 @@ pub fn read_special(line: &mut Line) -> Option<()> {
 /// LEPC: a return address.
 pub fn program_counter(line: &mut Line) -> Option<()> {
     let output = line.output()?;
-    let address = if line.remaining() > 0 { line.word()? } else { line.address.into() };
+    let address = if line.remaining() > 0 { line.word()? } else { line.place().0.into() };
     line.set_words(output, [address, Expr::ZERO])
 }
 

@@ -1,16 +1,19 @@
-//! What a cubin's ELF structure says and its listing does not: target, parameters, variables, banks.
+//! What a cubin's ELF structure says: its target, code, parameters, variables and banks.
+
+mod info;
+mod lines;
 
 use std::sync::Arc;
 
 use goblin::elf::section_header::SHT_NOBITS;
-use goblin::elf::{Elf, SectionHeader, sym};
-use rustc_hash::{FxHashMap, FxHashSet};
+use goblin::elf::{Elf, Reloc, SectionHeader, Sym, sym};
+use rustc_hash::FxHashMap;
 
 use super::bytes::{u16_at, u32_at, u64_at};
-use crate::frontend::sass;
-use crate::ir::{
-    Arch, Attributes, Bank, Data, FunctionKind, Module, Parameter, SharedVariable, Target, Variable,
-};
+use crate::frontend::sass::{self, binary};
+use crate::ir::{Arch, Attributes, Bank, Data, FunctionKind, Module, SharedVariable, Target, Variable};
+use info::{REGCOUNT, Record, read_info, records};
+use lines::Rows;
 
 const EM_CUDA: u16 = 190;
 const OSABI_VERSION_8: u8 = 0x41;
@@ -22,27 +25,8 @@ const STO_CUDA_ENTRY: u8 = 0x10;
 /// The type of a variable in relocatable code.
 const STT_CUDA_OBJECT: u8 = 13;
 
-const FORMAT_SIZED: u8 = 4;
-const MAX_THREADS: u8 = 0x05;
-const REQNTID: u8 = 0x10;
-const REGCOUNT: u8 = 0x2f;
-const CTA_PER_CLUSTER: u8 = 0x3d;
-const KPARAM_INFO: u8 = 0x17;
-/// Used instead for parameter lists over 4 KiB.
-const KPARAM_INFO_V2: u8 = 0x45;
-
 pub fn is_cubin(bytes: &[u8]) -> bool {
     bytes.starts_with(b"\x7fELF") && u16_at(bytes, 18) == Some(EM_CUDA)
-}
-
-/// The code section of one function.
-pub struct Code<'a> {
-    pub name: &'a str,
-    pub bytes: &'a [u8],
-    /// What nvdisasm calls it, if it is a kernel.
-    pub kernel_symbol: Option<usize>,
-    /// Whether its listing follows from `bytes` alone.
-    pub stands_alone: bool,
 }
 
 pub struct Cubin<'a> {
@@ -81,33 +65,67 @@ impl<'a> Cubin<'a> {
         is_accelerated.then_some('a').or(is_family.then_some('f'))
     }
 
-    /// Its kernels and device functions.
-    pub fn functions(&self) -> Vec<Code<'a>> {
-        let sections = &self.elf.section_headers;
-        let kernels: FxHashMap<_, _> = self.kernels().collect();
-        let has_lines = self.section(".debug_line").is_some();
-        // The functions that have jump tables or relocations.
-        let prefixes = [".nv.constant2.", ".rel.text.", ".rela.text."];
-        let with_tables = sections.iter().filter(|section| section.sh_size > 0);
-        let with_tables: FxHashSet<_> = with_tables
-            .filter_map(|section| prefixes.iter().find_map(|prefix| self.name(section).strip_prefix(prefix)))
-            .collect();
-        let code = |section| {
-            let name = self.name(section).strip_prefix(".text.")?;
-            let stands_alone = !has_lines && !with_tables.contains(name);
-            Some(Code {
+    /// Its kernels and device functions, each with the number by which nvdisasm selects it.
+    pub fn code(&self, mut lines: FxHashMap<usize, Rows>) -> Vec<(Option<usize>, binary::Code<'a>)> {
+        let (mut symbols, mut relocations) =
+            (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
+        for (number, symbol) in self.elf.syms.iter().enumerate().filter(|(_, symbol)| symbol.is_function()) {
+            symbols.entry(symbol.st_shndx).or_default().push((number, symbol));
+        }
+        for (table, entries) in &self.elf.shdr_relocs {
+            let section = self.elf.section_headers[*table].sh_info as usize;
+            relocations.entry(section).or_default().extend(entries.iter().map(|entry| binary::Relocation {
+                address: entry.r_offset as u32,
+                kind: entry.r_type,
+                symbol: self.elf.syms.get(entry.r_sym).map_or("", |symbol| self.symbol_name(&symbol)),
+                addend: entry.r_addend.unwrap_or(0),
+            }));
+        }
+        let infos: FxHashMap<_, _> =
+            self.sections_named(".nv.info.").map(|(_, name, bytes)| (name, bytes)).collect();
+        let code = |(index, name, bytes)| {
+            let (symbols, mut relocations) =
+                (symbols.remove(&index).unwrap_or_default(), relocations.remove(&index).unwrap_or_default());
+            let own = symbols.iter().find(|(_, symbol)| self.symbol_name(symbol) == name);
+            let is_kernel = own.is_some_and(|(_, symbol)| symbol.st_other & STO_CUDA_ENTRY != 0);
+            let mut starts: Vec<_> =
+                symbols.iter().map(|(_, it)| (it.st_value as u32, self.symbol_name(it))).collect();
+            starts.sort();
+            relocations.sort_by_key(|relocation| relocation.address);
+            let code = binary::Code {
                 name,
-                bytes: self.content(section),
-                kernel_symbol: kernels.get(name).copied(),
-                stands_alone,
-            })
+                kind: if is_kernel { FunctionKind::Kernel } else { FunctionKind::Device },
+                bytes,
+                symbols: starts,
+                relocations,
+                jump_tables: infos.get(name).map(|section| info::jump_tables(section)).unwrap_or_default(),
+                lines: lines.remove(&index).unwrap_or_default(),
+            };
+            (own.map(|(number, _)| *number), code)
         };
-        sections.iter().filter_map(code).collect()
+        self.sections_named(".text.").map(code).collect()
+    }
+
+    /// The source lines of each code section.
+    pub fn lines(&self) -> gimli::Result<FxHashMap<usize, Rows>> {
+        let Some((index, _, table)) = self.sections_named(".debug_line").next() else {
+            return Ok(FxHashMap::default());
+        };
+        let mut table = table.to_vec();
+        for relocation in self.relocations_of(index) {
+            let place = table.get_mut(relocation.r_offset as usize..).and_then(<[u8]>::first_chunk_mut);
+            let (Some(place), Some(symbol)) = (place, self.elf.syms.get(relocation.r_sym)) else { continue };
+            let addend = relocation.r_addend.map_or(u64::from_le_bytes(*place), |addend| addend as u64);
+            *place = ((symbol.st_shndx as u64) << 32)
+                .wrapping_add(symbol.st_value)
+                .wrapping_add(addend)
+                .to_le_bytes();
+        }
+        lines::read(&table)
     }
 
     /// Adds what the ELF knows to the module that was parsed from its listing.
     pub fn annotate(&self, module: &mut Module) {
-        let kernels: FxHashMap<_, _> = self.kernels().collect();
         let mut attributes: FxHashMap<&str, Attributes> = Default::default();
         for (index, section) in self.elf.section_headers.iter().enumerate() {
             let name = self.name(section);
@@ -124,7 +142,8 @@ impl<'a> Cubin<'a> {
                 banks.insert(Bank::Numbered(number), self.data(index, 0, section.sh_size));
             }
         }
-        let code: FxHashMap<_, _> = self.functions().into_iter().map(|it| (it.name, it.bytes)).collect();
+        let code: FxHashMap<_, _> =
+            self.sections_named(".text.").map(|(_, name, bytes)| (name, bytes)).collect();
         let all = self.section(".nv.info").map(|section| self.content(section)).unwrap_or_default();
         for Record { payload, .. } in records(all).filter(|record| record.attribute == REGCOUNT) {
             let symbol = u32_at(payload, 0).and_then(|number| self.elf.syms.get(number as usize));
@@ -146,24 +165,15 @@ impl<'a> Cubin<'a> {
         }
         for function in &mut module.functions {
             sass::restore_nans(function, code.get(&*function.name).copied().unwrap_or_default());
-            let is_kernel = kernels.contains_key(&*function.name);
-            function.kind = if is_kernel { FunctionKind::Kernel } else { FunctionKind::Device };
+
             function.attributes = attributes.remove(&*function.name).unwrap_or_default();
-            if is_kernel {
+            if function.kind == FunctionKind::Kernel {
                 function.attributes.parameters.get_or_insert_default();
                 function.attributes.static_shared_bytes.get_or_insert(0);
                 function.attributes.allocation_barrier = allocation_barrier;
             }
         }
         module.variables = self.variables().collect();
-    }
-
-    /// The name and symbol number of each kernel.
-    fn kernels(&self) -> impl Iterator<Item = (&'a str, usize)> {
-        let symbols = self.elf.syms.iter().enumerate();
-        let entries =
-            symbols.filter(|(_, symbol)| symbol.is_function() && symbol.st_other & STO_CUDA_ENTRY != 0);
-        entries.filter_map(|(number, symbol)| Some((self.elf.strtab.get_at(symbol.st_name)?, number)))
     }
 
     /// Each with the function that it belongs to.
@@ -200,9 +210,7 @@ impl<'a> Cubin<'a> {
     fn data(&self, index: usize, start: u64, size: u64) -> Data {
         let range = start as usize..start.saturating_add(size) as usize;
         let bytes = self.content(&self.elf.section_headers[index]).get(range.clone()).unwrap_or_default();
-        let applies = |table: usize| self.elf.section_headers[table].sh_info as usize == index;
-        let tables = self.elf.shdr_relocs.iter().filter(|(table, _)| applies(*table));
-        let relocations = tables.flat_map(|(_, table)| table.iter()).filter_map(|relocation| {
+        let relocations = self.relocations_of(index).filter_map(|relocation| {
             let offset = relocation.r_offset.checked_sub(start).filter(|&offset| offset < size)?;
             let name = self.elf.strtab.get_at(self.elf.syms.get(relocation.r_sym)?.st_name)?;
             let addend =
@@ -210,6 +218,27 @@ impl<'a> Cubin<'a> {
             Some((offset as u32, (name.into(), addend.unwrap_or(0))))
         });
         Data { relocations: relocations.collect(), bytes: bytes.to_vec() }
+    }
+
+    fn relocations_of(&self, section: usize) -> impl Iterator<Item = Reloc> {
+        let applies = move |table: usize| self.elf.section_headers[table].sh_info as usize == section;
+        self.elf
+            .shdr_relocs
+            .iter()
+            .filter(move |(table, _)| applies(*table))
+            .flat_map(|(_, table)| table.iter())
+    }
+
+    /// The number, the rest of the name and the content of each.
+    fn sections_named(&self, prefix: &str) -> impl Iterator<Item = (usize, &'a str, &'a [u8])> {
+        let sections = self.elf.section_headers.iter().enumerate();
+        sections.filter_map(move |(index, it)| {
+            Some((index, self.name(it).strip_prefix(prefix)?, self.content(it)))
+        })
+    }
+
+    fn symbol_name(&self, symbol: &Sym) -> &'a str {
+        self.elf.strtab.get_at(symbol.st_name).unwrap_or_default()
     }
 
     fn section(&self, name: &str) -> Option<&SectionHeader> {
@@ -223,41 +252,5 @@ impl<'a> Cubin<'a> {
     fn content(&self, section: &SectionHeader) -> &'a [u8] {
         let is_empty = section.sh_type == SHT_NOBITS || self.name(section) == ".nv.global";
         section.file_range().filter(|_| !is_empty).and_then(|range| self.bytes.get(range)).unwrap_or_default()
-    }
-}
-
-struct Record<'a> {
-    attribute: u8,
-    value: u16,
-    payload: &'a [u8],
-}
-
-fn records(mut section: &[u8]) -> impl Iterator<Item = Record<'_>> {
-    std::iter::from_fn(move || {
-        let (&[format, attribute, low, high], rest) = section.split_first_chunk()?;
-        let payload;
-        let value = u16::from_le_bytes([low, high]);
-        (payload, section) = rest.split_at_checked(if format == FORMAT_SIZED { value.into() } else { 0 })?;
-        Some(Record { attribute, value, payload })
-    })
-}
-
-/// Reads a `.nv.info.<function>` section.
-fn read_info(section: &[u8], attributes: &mut Attributes) {
-    let mut parameters = Vec::new();
-    for Record { attribute, payload, .. } in records(section) {
-        let [Some(x), Some(y), Some(z)] = [0, 4, 8].map(|offset| u32_at(payload, offset)) else { continue };
-        match attribute {
-            MAX_THREADS => attributes.max_threads = Some(x.saturating_mul(y).saturating_mul(z)),
-            REQNTID => attributes.block_shape = Some([x, y, z]),
-            CTA_PER_CLUSTER => attributes.cluster_shape = Some([x, y, z]),
-            KPARAM_INFO => parameters.push((y & 0xffff, Parameter { offset: y >> 16, size: z >> 18 })),
-            KPARAM_INFO_V2 => parameters.push((y & 0xffff, Parameter { offset: y >> 16, size: z & 0xffff })),
-            _ => {}
-        }
-    }
-    parameters.sort_by_key(|(ordinal, _)| *ordinal);
-    if !parameters.is_empty() {
-        attributes.parameters = Some(parameters.into_iter().map(|(_, parameter)| parameter).collect());
     }
 }
