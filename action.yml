@@ -10,12 +10,17 @@ inputs:
   output:
     description: A file for the report, in place of the log
     default: ""
+  wheel:
+    description: The path or URL of a wheel of warplock, which saves building it
+    default: ""
 runs:
   using: composite
   steps:
-    - name: Build warplock
+    - name: Install warplock
       shell: bash
-      run: cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$RUNNER_TEMP/warplock"
+      env:
+        WHEEL: ${{ inputs.wheel }}
+      run: python3 -m venv "$RUNNER_TEMP/warplock" && "$RUNNER_TEMP/warplock/bin/pip" install -- "${WHEEL:-$GITHUB_ACTION_PATH}"
     - name: Check
       shell: bash
       # Inputs go through the environment, so that the shell never reads them as code.

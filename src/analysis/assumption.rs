@@ -2,10 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::ir::Attributes;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Assumption {
     StatedLaunch,
     HostLaunches,
+    JitLaunch,
     LinearBlocks,
     WholeWarps,
     PowerOfTwoSides,
@@ -20,11 +23,19 @@ pub enum Assumption {
     DeadDispatch,
 }
 
+impl Assumption {
+    /// That the kernel has no launches but its `host_launches`.
+    pub fn of_launches(kernel: &Attributes) -> Assumption {
+        if kernel.jit_arguments.is_some() { Assumption::JitLaunch } else { Assumption::HostLaunches }
+    }
+}
+
 impl std::fmt::Display for Assumption {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Assumption::StatedLaunch => "the launch is the stated one",
             Assumption::HostLaunches => "the launches are those in this file",
+            Assumption::JitLaunch => "the launch is the one that the JIT compiler makes",
             Assumption::LinearBlocks => "blocks are one-dimensional",
             Assumption::WholeWarps => "blocks are whole warps",
             Assumption::PowerOfTwoSides => "each side of a block is a power of two",

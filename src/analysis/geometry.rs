@@ -63,7 +63,7 @@ impl Declared {
         let source = if adds(&required.or(stated)) {
             Some(Assumption::StatedLaunch)
         } else {
-            geometries.iter().any(adds).then_some(Assumption::HostLaunches)
+            geometries.iter().any(adds).then(|| Assumption::of_launches(attributes))
         };
         Declared { geometries, source }
     }

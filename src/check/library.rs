@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::InputReport;
+use super::{InputReport, config};
 use crate::input::paths;
 use crate::ir::SourceLine;
 
@@ -38,7 +38,7 @@ impl Libraries {
     pub fn around(input: &Path) -> Libraries {
         let input = paths::resolve(input);
         let repository = input.ancestors().find(|folder| folder.join(".git").exists());
-        let configured = || input.ancestors().find(|folder| folder.join("warplock.toml").is_file());
+        let configured = || input.ancestors().find(|folder| folder.join(config::FILE_NAME).is_file());
         let home = repository.or_else(configured).or(input.ancestors().nth(2)).unwrap_or(Path::new("/"));
         let current = paths::resolve(Path::new("."));
         let is_wider = repository.is_none() && home.starts_with(&current);
@@ -60,7 +60,7 @@ impl Libraries {
 /// Moves each label out to the user's innermost line, and names the library's in its message. If the place
 /// of a finding has no such line, the first label that has one becomes the place.
 pub fn lead_with_own_lines(input: &mut InputReport, is_excluded: impl Fn(&Path) -> bool) {
-    let libraries = Libraries::around(&input.unit.path);
+    let libraries = Libraries::around(input.unit.users_file());
     let mut known: BTreeMap<Arc<str>, bool> = BTreeMap::new();
     let mut is_own = |place: &SourceLine| {
         *known.entry(place.file.clone()).or_insert_with(|| {

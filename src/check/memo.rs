@@ -56,13 +56,14 @@ impl Memo {
             true => Some(builder.toolkit()?.invocation(flags)?.digest),
             false => None,
         };
-        let parts: [&dyn Debug; 8] = [
+        let parts: [&dyn Debug; 9] = [
             &self.setting,
             &place,
             &flags.arguments,
             &commands,
             builder.kernels,
             &unit.launches,
+            &input.jit_launch,
             &depth,
             recipe,
         ];

@@ -1,6 +1,7 @@
 //! From paths to findings: inputs and their targets are checked in parallel.
 
 mod baseline;
+pub mod config;
 mod deleted;
 mod examine;
 mod fault;
@@ -12,7 +13,9 @@ mod memo;
 mod names;
 mod outcome;
 mod place;
+mod project;
 mod rerun;
+mod review;
 pub mod suppress;
 mod unused;
 
@@ -23,12 +26,16 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use crate::input::{self, Builder, Content, Input, InputError, KernelFilter, Plan, Reader, Recipe, paths};
+use crate::input::{
+    self, Builder, Content, Input, InputError, KernelFilter, Plan, Reader, Recipe, SeenLaunch, paths,
+};
+use crate::ir::SourceLine;
 use crate::launch::{LaunchOptions, StatedLaunch};
 use crate::rules::Twins;
 use crate::search::Depth;
 use crate::toolkit::{Flags, Toolkit};
 pub use baseline::Baseline;
+pub use config::Configs;
 pub use examine::read_buffer;
 use examine::{Examined, Examiner};
 pub use fault::{Fault, faults};
@@ -36,6 +43,7 @@ pub use identity::{Identity, identify};
 pub use memo::Memo;
 pub use names::KernelNames;
 pub use outcome::*;
+pub use project::{Project, ProjectError, Selection, Shard};
 pub use rerun::{Rerun, shortest_name};
 
 const NO_DEVICE_CODE: &str = "it has no device code";
@@ -44,7 +52,7 @@ const QUICK_SEARCH: &str = "it is a large library, so what was not proved got on
                             that `--kernel` names get a full one, and `--kernel '*'` names all";
 
 /// A file, and how to build it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Unit {
     /// As the user gave it.
     pub path: PathBuf,
@@ -52,11 +60,19 @@ pub struct Unit {
     pub flags: Flags,
     /// The first that names a kernel counts.
     pub launches: Vec<StatedLaunch>,
+    /// For what a running program has compiled: the line that made it do so, and the launch to come.
+    pub launched_at: Option<SourceLine>,
+    pub seen_launch: Option<SeenLaunch>,
 }
 
 impl Unit {
     pub fn bare(path: &Path) -> Unit {
-        Unit { path: path.to_owned(), flags: Flags::default(), launches: Vec::new() }
+        Unit { path: path.to_owned(), ..Unit::default() }
+    }
+
+    /// The file by which its project is known, since compiled code may lie in a cache.
+    pub fn users_file(&self) -> &Path {
+        self.launched_at.as_ref().map_or(&self.path, |place| Path::new(&*place.file))
     }
 
     pub fn launch_of(&self, kernel: &str) -> Option<&LaunchOptions> {
@@ -73,6 +89,11 @@ impl Unit {
 pub trait Progress: Sync {
     fn planned(&self, builds: usize);
     fn finished(&self, unit: &Unit);
+}
+
+impl Progress for () {
+    fn planned(&self, _: usize) {}
+    fn finished(&self, _: &Unit) {}
 }
 
 pub struct Checker<'a> {
@@ -129,7 +150,10 @@ impl<'a> Checker<'a> {
     }
 
     fn open(&self, unit: &Unit) -> Result<(Input, Plan), InputError> {
-        let input = Input::open(&unit.path)?;
+        let mut input = Input::open(&unit.path)?;
+        if let Some(seen) = &unit.seen_launch {
+            input.jit_launch = Some(input.jit_launch.unwrap_or_default().with(seen));
+        }
         let mut plan = self.builder(unit).plan(&input)?;
         if matches!(&input.content, Content::Ptx(text) if crate::frontend::ptx::is_cut_short(text)) {
             plan.problems.push("it is cut short: the PTX ends where a function should follow".to_owned());

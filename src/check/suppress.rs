@@ -1,4 +1,4 @@
-//! `// warplock: ignore[rule] reason`, on a labelled line or in the comments just above it.
+//! `// warplock: ignore[rule] reason`, on a labelled line or in the comments just above it. In Python, after `#`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -39,11 +39,15 @@ pub enum Coverage {
 /// Takes out the findings that a comment accepts. Returns remarks on the comments that do nothing.
 pub fn apply(inputs: &mut [InputReport], coverage: Coverage) -> Vec<String> {
     let mut files: BTreeMap<String, Vec<Suppression>> = BTreeMap::new();
-    let read = |file: &String| parse(&text::read(Path::new(file)).unwrap_or_default());
+    let read = |file: &String| {
+        let file = Path::new(file);
+        parse(&text::read(file).unwrap_or_default(), Language::of(file))
+    };
     for input in inputs.iter_mut() {
+        let launched_at = input.unit.launched_at.clone();
         input.accept(|found: &Reported| {
             let mut is_accepted = false;
-            for place in found.finding.labels.iter().flat_map(|label| &label.source) {
+            for place in found.finding.labels.iter().flat_map(|label| &label.source).chain(&launched_at) {
                 for comment in files.entry(place.file.to_string()).or_insert_with_key(read) {
                     if comment.covers == place.line && comment.rule == Ok(found.finding.rule) {
                         (comment.is_used, is_accepted) = (true, true);
@@ -75,7 +79,32 @@ pub fn apply(inputs: &mut [InputReport], coverage: Coverage) -> Vec<String> {
     remarks
 }
 
-fn parse(source: &str) -> Vec<Suppression> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Language {
+    Cuda,
+    Python,
+}
+
+impl Language {
+    fn of(file: &Path) -> Language {
+        if input::has_extension(file, &["py", "pyw"]) { Language::Python } else { Language::Cuda }
+    }
+
+    /// How the lines of a comment may start.
+    fn openers(self) -> &'static [&'static str] {
+        match self {
+            Language::Cuda => &["//", "/*", "* ", "*/"],
+            Language::Python => &["#"],
+        }
+    }
+
+    /// What may stand last before the text of a comment.
+    fn marks(self) -> &'static [char] {
+        if self == Language::Python { &['#'] } else { &['/', '*'] }
+    }
+}
+
+fn parse(source: &str, language: Language) -> Vec<Suppression> {
     // The source may be a listing of millions of lines.
     let is_named =
         |colon: usize| source.as_bytes()[colon.saturating_sub(8)..colon].eq_ignore_ascii_case(b"warplock");
@@ -83,11 +112,11 @@ fn parse(source: &str) -> Vec<Suppression> {
         return Vec::new();
     }
     let is_comment =
-        |line: &&str| ["//", "/*", "* ", "*/"].iter().any(|start| line.trim_start().starts_with(start));
+        |line: &&str| language.openers().iter().any(|start| line.trim_start().starts_with(start));
     let lines: Vec<_> = source.lines().collect();
     let mut suppressions = Vec::new();
-    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.contains(['/', '*'])) {
-        let Some(rules) = rules_named(&line.to_ascii_lowercase()) else { continue };
+    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.contains(language.marks())) {
+        let Some(rules) = rules_named(&line.to_ascii_lowercase(), language) else { continue };
         let is_only_comment = |line: &&&str| {
             is_comment(line) && line.rsplit_once("*/").is_none_or(|(_, code)| code.trim().is_empty())
         };
@@ -103,10 +132,12 @@ fn parse(source: &str) -> Vec<Suppression> {
 }
 
 /// The rules in the line's suppression, if it has one.
-fn rules_named(line: &str) -> Option<Vec<Result<Rule, Mistake>>> {
+fn rules_named(line: &str, language: Language) -> Option<Vec<Result<Rule, Mistake>>> {
     let (before, after) = line.split_once("warplock:")?;
-    let list =
-        after.trim_start().strip_prefix("ignore").filter(|_| before.trim_end().ends_with(['/', '*']))?;
+    let list = after
+        .trim_start()
+        .strip_prefix("ignore")
+        .filter(|_| before.trim_end().ends_with(language.marks()))?;
     let Some((names, _reason)) = list.trim_start().strip_prefix('[').and_then(|list| list.split_once(']'))
     else {
         return Some(vec![Err(Mistake::NoList)]);
@@ -127,7 +158,8 @@ mod tests {
                       // Warplock: ignore[lock-order, grid-wait] a long\n// reason\nb();\n\
                       /* warplock: ignore[hoisted-poll] */ c();\n\
                       puts(\"warplock: ignore[lock-leak]\"); // no";
-        let covered: Vec<_> = parse(source).into_iter().map(|it| (it.rule.unwrap(), it.covers)).collect();
+        let covered: Vec<_> =
+            parse(source, Language::Cuda).into_iter().map(|it| (it.rule.unwrap(), it.covers)).collect();
         assert_eq!(
             covered,
             [(Rule::LockLeak, 1), (Rule::LockOrder, 4), (Rule::GridWait, 4), (Rule::HoistedPoll, 5)]

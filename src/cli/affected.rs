@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::git::Changes;
-use super::select::Selection;
-use super::{config, tell};
-use crate::check::{Checker, Unit};
+use super::tell;
+use crate::check::{Checker, Selection, Unit, config};
 use crate::input::{self, Database, paths, text};
 
 #[rustfmt::skip]

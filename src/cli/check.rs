@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
-use super::config::{Configs, Required};
 use super::output::{self, Output};
-use super::select::{Project, Selection, Shard};
 use super::{Outcome, Status, ToolkitOptions, affected, confirm, git, print, progress, tell};
-use crate::check::suppress::{self, Coverage};
-use crate::check::{self, Baseline, Checker, InputReport, InputStatus, Memo, library};
-use crate::input::{KernelFilter, Reader, paths};
+use crate::check::config::Required;
+use crate::check::suppress::Coverage;
+use crate::check::{Baseline, Checker, Configs, InputReport, InputStatus, Memo, Project, Selection, Shard};
+use crate::input::{self, KernelFilter, Reader, paths};
 use crate::ir::Target;
 use crate::report::{self, Format, Style, counted};
 use crate::rules::{Severity, Verdict};
@@ -58,6 +57,9 @@ pub struct Arguments {
     /// Check only the I-th of N parts, counted from 1
     #[arg(long, value_name = "I/N", help_heading = "Project")]
     shard: Option<Shard>,
+    /// Of the files named, leave out those that are not CUDA and not built as such, as a hook needs
+    #[arg(long, help_heading = "Project")]
+    only_cuda: bool,
     /// Neither read nor write cached results
     #[arg(long, help_heading = "Project")]
     no_cache: bool,
@@ -90,23 +92,28 @@ impl FailOn {
     }
 }
 
+impl Arguments {
+    /// The path from which the project is looked for.
+    fn anchor(&self) -> &Path {
+        let code = self.paths.iter().find(|path| self.only_cuda && input::is_code(path));
+        code.or(self.paths.first()).map_or(Path::new("."), PathBuf::as_path)
+    }
+}
+
 pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let mut flags = Flags::parse(&arguments.flags, Path::new(""))?;
     flags.aim_at(&arguments.arch);
-    let anchor = arguments.paths.first().map_or(Path::new("."), PathBuf::as_path);
     let configs = Configs::new(arguments.config.clone());
-    let mut project = Project::around(anchor, arguments.build_dir.as_deref(), configs, flags)?;
-    let root = project.root.clone().unwrap_or_else(|| paths::resolve(Path::new(".")));
-    let baseline = arguments.baseline.clone().or(project.configs.of(anchor)?.baseline.clone());
-    let baseline = baseline
-        .filter(|_| arguments.write_baseline.is_none())
-        .map(|path| Baseline::read(&path, &root))
-        .transpose()?;
+    let mut project = Project::around(arguments.anchor(), arguments.build_dir.as_deref(), configs, flags)?;
+    let root = project.root.clone();
+    let baseline = match arguments.write_baseline {
+        None => project.baseline(arguments.baseline.as_deref())?,
+        Some(_) => None,
+    };
     let claim =
         |path| Output::claim(path, output::Kind::Baseline, arguments.paths.iter().map(PathBuf::as_path));
     let new_baseline = arguments.write_baseline.as_deref().map(claim).transpose()?;
-    let toolkit =
-        toolkit.find_or(project.database.as_ref().and_then(|database| database.compiler.as_deref()))?;
+    let toolkit = toolkit.find_or(project.compiler())?;
 
     let mut inputs = {
         let memo = Cache::open()
@@ -125,10 +132,7 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     inputs.iter().for_each(tell_messages);
     set_aside_accepted(&mut inputs, arguments, &mut project, &root, baseline, new_baseline)?;
     let confirmed = arguments.confirmation.apply(&mut inputs, toolkit.as_ref());
-    for input in &mut inputs {
-        let config = project.configs.of(&input.unit.path)?;
-        library::lead_with_own_lines(input, |file| config.excludes(file));
-    }
+    project.lead_with_own_lines(&mut inputs)?;
     let mut met = Status::Clean;
     let mut strictest = None;
     for input in &inputs {
@@ -168,7 +172,7 @@ fn select(
     if given.is_empty() {
         given.push(".".into());
     }
-    let mut selection = project.select(&given)?;
+    let mut selection = project.select(&given, arguments.only_cuda)?;
     if arguments.paths.is_empty() {
         project.add_unbuilt(&mut selection)?;
     }
@@ -183,8 +187,7 @@ fn select(
         project.add_includers(&mut selection, checker)?;
     }
     if let Some(revision) = &arguments.changed_since {
-        let configured =
-            project.configs.of(arguments.paths.first().map_or(Path::new("."), PathBuf::as_path))?;
+        let configured = project.configs.of(arguments.anchor())?;
         let settings = [&arguments.config, &arguments.baseline, &configured.baseline];
         let settings: Vec<_> = settings.into_iter().flatten().cloned().collect();
         let changes = git::changes_since(revision, root)?;
@@ -205,13 +208,10 @@ fn set_aside_accepted(
     mut baseline: Option<Baseline>,
     new_baseline: Option<Output>,
 ) -> Outcome<()> {
-    check::identify(inputs, root);
-    for remark in suppress::apply(inputs, coverage(arguments, root)) {
+    for remark in project.adjust(inputs, coverage(arguments, root))? {
         tell(&format!("warning: {remark}"));
     }
-    for input in inputs.iter_mut() {
-        project.configs.of(&input.unit.path)?.adjust(input);
-    }
+
     if let Some(output) = new_baseline {
         baseline = write_baseline(inputs, &output, root, coverage(arguments, root))?;
     }

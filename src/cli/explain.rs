@@ -6,13 +6,11 @@ use clap::Args;
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
-use super::config::Configs;
 use super::output::{self, Output};
-use super::select::Project;
 use super::{Outcome, Status, ToolkitOptions, print, progress, tell};
 use crate::analysis::Flow;
 use crate::cfg::Program;
-use crate::check::{Checker, InputStatus, KernelNames, Memo, Unit};
+use crate::check::{Checker, Configs, InputStatus, KernelNames, Memo, Project, Unit};
 use crate::explain::{Account, Explainer, Graph, topics};
 use crate::input::{Builder, Input, KernelFilter, demangle};
 use crate::ir::{FunctionKind, Target};
@@ -156,7 +154,7 @@ impl Arguments {
         flags.aim_at(&self.arch);
         let mut project =
             Project::around(path, self.build_dir.as_deref(), Configs::new(None), flags.clone())?;
-        let selection = project.select(&[path.to_owned()])?;
+        let selection = project.select(&[path.to_owned()], false)?;
         if let Some(problem) = selection.refused.iter().flat_map(|input| &input.problems).next() {
             return Err(format!("{}: {problem}", path.display()).into());
         }
@@ -168,7 +166,7 @@ impl Arguments {
                 .validate()?;
             unit.launches.insert(0, StatedLaunch { kernel: "*".to_owned(), options: self.launch.clone() });
         }
-        Ok((unit, toolkit.find_or(project.database.as_ref().and_then(|it| it.compiler.as_deref()))?))
+        Ok((unit, toolkit.find_or(project.compiler())?))
     }
 }
 

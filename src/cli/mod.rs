@@ -2,14 +2,13 @@
 
 mod affected;
 mod check;
-mod config;
 mod confirm;
 mod explain;
 mod git;
+mod jit;
 mod output;
 mod progress;
 mod run;
-mod select;
 mod signals;
 mod toolkit;
 
@@ -46,6 +45,8 @@ enum Command {
     Toolkit(toolkit::Arguments),
     #[command(name = crate::gpu::WORKER_COMMAND, hide = true)]
     GpuWorker { device: u16 },
+    #[command(hide = true)]
+    JitWorker,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -76,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Explain(arguments) => explain::execute(&arguments, &cli.toolkit),
         Command::Header => print(crate::explain::HEADER).map(|()| Status::Clean),
         Command::GpuWorker { device } => crate::gpu::serve(device),
+        Command::JitWorker => jit::serve(&cli.toolkit),
         Command::Toolkit(arguments) => toolkit::execute(&arguments, &cli.toolkit),
         Command::Completions { shell } => print_completions(shell),
     };

@@ -12,7 +12,7 @@ use super::{Content, Input, InputError, KernelFilter, Plan, Reader, Recipe, laun
 use crate::analysis::ignores_its_launch;
 use crate::cfg::Program;
 use crate::frontend::{ptx, sass};
-use crate::ir::{Arch, Module, Target};
+use crate::ir::{Arch, FunctionKind, Module, Target};
 use crate::toolkit::{self, Compiled, Dependencies, Flags, Pass, Source, Toolkit, Translation};
 
 /// Code for one target, ready to analyse or run.
@@ -77,6 +77,15 @@ impl<'a> Builder<'a> {
     }
 
     fn build_one(&self, input: &Input, recipe: &Recipe) -> Result<Image, InputError> {
+        let mut image = self.build_code(input, recipe)?;
+        if let Some(launch) = &input.jit_launch {
+            let kernels = image.module.functions.iter_mut().filter(|it| it.kind == FunctionKind::Kernel);
+            kernels.for_each(|kernel| launch.declare(kernel));
+        }
+        Ok(image)
+    }
+
+    fn build_code(&self, input: &Input, recipe: &Recipe) -> Result<Image, InputError> {
         Ok(match (&input.content, recipe) {
             (Content::Source { .. }, Recipe::Build(target)) => {
                 self.load(input, self.toolkit()?.compile(input.source(), *target, self.flags)?)?

@@ -119,6 +119,13 @@ pub fn find(file: &[u8]) -> Result<Option<Vec<Fatbin>>, InputError> {
     if fatbins.is_empty() { Err(InputError::NotCuda) } else { Ok(Some(fatbins)) }
 }
 
+/// The cubins that stand anywhere in `file`.
+pub fn bare_cubins(file: &[u8]) -> Result<Vec<Fatbin>, InputError> {
+    let is_cubin = |image: &Fatbin| image.0[0].kind == EntryKind::Cubin;
+    let cubins: Vec<_> = bare_images(file, 0..file.len()).filter(is_cubin).collect();
+    if cubins.is_empty() { Err(InputError::NotCuda) } else { Ok(cubins) }
+}
+
 /// An executable or DLL, or an x86-64 object.
 fn is_windows_binary(file: &[u8]) -> bool {
     file.starts_with(b"MZ\x90\0") || file.starts_with(b"\x64\x86")

@@ -12,6 +12,7 @@ mod dialect;
 mod disassemble;
 mod embedded;
 mod fatbin;
+mod jit;
 mod launches;
 mod names;
 mod outline;
@@ -31,13 +32,14 @@ use std::time::SystemTime;
 
 pub use assemble::OWN_LINES;
 pub use build::{Builder, Image};
-pub use database::Database;
+pub use database::{Database, DatabaseError};
 pub use disassemble::Reader;
+pub use jit::{JitLaunch, SeenLaunch};
 pub use names::{KernelFilter, demangle, template_name};
 pub use outline::{Definition, OpenLoop};
 pub use plan::{Plan, Recipe};
 pub use referee::Comparison;
-pub use walk::{is_plain_cpp, sources_in, walk};
+pub use walk::{is_plain_cpp, may_be_cuda, sources_in, walk};
 
 use crate::frontend::{ptx, sass};
 use crate::ir::Arch;
@@ -77,6 +79,7 @@ pub struct Input {
     pub path: PathBuf,
     pub content: Content,
     pub opened: SystemTime,
+    pub jit_launch: Option<JitLaunch>,
     /// Shared by the builds for all targets.
     launches: launches::Reader,
 }
@@ -124,12 +127,18 @@ impl Input {
         let bytes = read(path)?;
         let content = if cubin::is_cubin(&bytes) {
             Content::Cubin(bytes)
-        } else if let Some(fatbins) = fatbin::find(&bytes)? {
+        } else if let Some(fatbins) = fatbins_in(path, &bytes)? {
             Content::Container { bytes, fatbins }
         } else {
             classify_text(path, &bytes)?
         };
-        Ok(Input { path: path.to_owned(), content, opened, launches: launches::Reader::default() })
+        Ok(Input {
+            path: path.to_owned(),
+            content,
+            opened,
+            jit_launch: JitLaunch::of(path),
+            launches: launches::Reader::default(),
+        })
     }
 
     /// The part of the input that a recipe reads.
@@ -152,15 +161,12 @@ fn read(path: &Path) -> io::Result<Bytes> {
     } else {
         Box::new(toolkit::read_bounded(file, MAX_PIPED_MIB)?)
     };
-    Ok(Bytes { start: checksum_length(&file), file })
+    Ok(Bytes { start: jit::header_length(&file).unwrap_or(0), file })
 }
 
-/// An entry of CuPy's kernel cache is a hash in hexadecimal, and then a cubin, a fatbin or PTX.
-fn checksum_length(file: &[u8]) -> usize {
-    let length = file.iter().take(65).take_while(|byte| byte.is_ascii_hexdigit()).count();
-    let rest = &file[length..];
-    let is_code = cubin::is_cubin(rest) || rest.starts_with(&fatbin::SIGNATURE) || rest.starts_with(b"//");
-    if length >= 32 && is_code { length } else { 0 }
+fn fatbins_in(path: &Path, bytes: &[u8]) -> Result<Option<Vec<fatbin::Fatbin>>, InputError> {
+    // numba's cache pickles each kernel, with the PTX that it came from.
+    if has_extension(path, &["nbc"]) { fatbin::bare_cubins(bytes).map(Some) } else { fatbin::find(bytes) }
 }
 
 fn classify_text(path: &Path, bytes: &[u8]) -> Result<Content, InputError> {

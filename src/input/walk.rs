@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Content, InputError, SOURCE_EXTENSIONS, classify_text, cubin, fatbin, has_extension, is_header,
-    is_host_header, read, text,
+    Content, InputError, SOURCE_EXTENSIONS, classify_text, cubin, fatbins_in, has_extension, is_header,
+    is_host_header, jit, read, text,
 };
 
 /// Prose and other languages quote PTX and SASS without being either.
@@ -56,6 +56,12 @@ pub fn is_plain_cpp(path: &Path) -> bool {
     has_extension(path, SOURCE_EXTENSIONS) && !is_named_source(path)
 }
 
+/// Named as CUDA code or as a header, or C++ with a kernel.
+pub fn may_be_cuda(path: &Path) -> bool {
+    let has_kernel = || text::read(path).is_ok_and(|text| text.contains("__global__"));
+    is_named_cuda(path) || is_header(path) || is_plain_cpp(path) && has_kernel()
+}
+
 /// The `.cu` files that [`walk`] would find.
 pub fn sources_in(folder: &Path) -> Vec<PathBuf> {
     walker(folder).flatten().map(ignore::DirEntry::into_path).filter(|path| is_named_source(path)).collect()
@@ -73,20 +79,17 @@ fn walker(folder: &Path) -> ignore::Walk {
 
 /// A file that cannot be read counts, so that checking it reports why.
 fn holds_cuda(path: &Path) -> bool {
-    if is_named_cuda(path) {
-        return true;
-    }
-    if is_plain_cpp(path) {
-        return text::read(path).is_ok_and(|text| text.contains("__global__"));
-    }
-    if has_extension(path, QUOTING_EXTENSIONS) {
+    if has_extension(path, QUOTING_EXTENSIONS) || jit::is_repeated(path) {
         return false;
+    }
+    if is_named_cuda(path) || is_plain_cpp(path) {
+        return may_be_cuda(path);
     }
     if is_header(path) {
         return !is_host_header(path);
     }
     let Ok(bytes) = read(path) else { return true };
-    match fatbin::find(&bytes) {
+    match fatbins_in(path, &bytes) {
         _ if cubin::is_cubin(&bytes) => true,
         Ok(None) => {
             let content = classify_text(path, &bytes[..bytes.len().min(SAMPLE_BYTES)]);

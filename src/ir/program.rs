@@ -90,8 +90,19 @@ pub struct Attributes {
     pub allocation_barrier: Option<u32>,
     /// Constant banks of this function alone, such as its jump tables.
     pub banks: BTreeMap<Bank, Data>,
-    /// Each distinct launch in the source file that the kernel was built from. Empty if it has none.
+    /// Each distinct launch in the source file that the kernel was built from, or that of its JIT compiler.
     pub host_launches: Vec<HostLaunch>,
+    /// If it is the latter: the first arguments, as far as they were seen.
+    pub jit_arguments: Option<Vec<SeenArgument>>,
+}
+
+/// An argument of a launch that a running program is about to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SeenArgument {
+    Bits(u64),
+    /// A pointer to so many bytes, of which nothing is known.
+    Buffer(u64),
 }
 
 /// A launch in the host code. What is not a compile-time constant is `None`.
@@ -104,6 +115,15 @@ pub struct HostLaunch {
 }
 
 impl Attributes {
+    pub fn seen_arguments(&self) -> impl Iterator<Item = (Parameter, SeenArgument)> {
+        self.parameters.iter().flatten().copied().zip(self.jit_arguments.iter().flatten().copied())
+    }
+
+    /// Whether the parameters' word at `offset` is part of an argument that was seen.
+    pub fn has_seen(&self, offset: u64) -> bool {
+        self.seen_arguments().any(|(it, _)| offset.wrapping_sub(it.offset.into()) < it.size.into())
+    }
+
     /// The variable that holds a byte of shared memory, and the offset in it.
     pub fn shared_variable(&self, address: u32) -> Option<(&SharedVariable, u32)> {
         let variable = self.shared_variables.iter().find(|it| it.addresses.contains(&address))?;

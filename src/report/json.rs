@@ -77,9 +77,9 @@ struct Label<'a> {
     called_from: &'a [SourceLine],
 }
 
-pub fn render(inputs: &[InputReport]) -> String {
+pub fn document(inputs: &[InputReport]) -> impl Serialize {
     let findings = inputs.iter().flat_map(|input| input.findings.iter().map(|found| finding(input, found)));
-    super::pretty_json(&Document {
+    Document {
         version: 1,
         inputs: inputs.iter().map(input).collect(),
         findings: findings.collect(),
@@ -87,7 +87,7 @@ pub fn render(inputs: &[InputReport]) -> String {
             .iter()
             .flat_map(|input| input.verdicts().map(|(target, it)| kernel(input, target, it)))
             .collect(),
-    })
+    }
 }
 
 fn input(report: &InputReport) -> Input<'_> {

@@ -19,6 +19,7 @@ use crate::check::{Fault, InputReport, InputStatus, KernelNames};
 use crate::input::paths;
 use crate::ir::Target;
 use crate::rules::{Effect, Finding, Severity, Verdict};
+pub use json::document;
 
 const ABOUT_DEFAULT_TARGETS: &str = "these were the default targets; name those that you ship with \
                                      `--arch sm_80,sm_90`, or as `targets` in warplock.toml";
@@ -53,6 +54,11 @@ pub struct Style<'a> {
 }
 
 impl Style<'_> {
+    /// For text that goes to another program.
+    pub fn plain(root: &Path) -> Style<'_> {
+        Style { color: false, width: 100, shown_from: Severity::Warning, required: None, root, shard: None }
+    }
+
     fn shows(self, fault: &Fault) -> bool {
         fault.severity() >= self.shown_from
     }
@@ -68,7 +74,7 @@ impl Style<'_> {
 pub fn render(inputs: &[InputReport], format: Format, style: Style) -> String {
     match format {
         Format::Human => human::render(inputs, style),
-        Format::Json => json::render(inputs),
+        Format::Json => pretty_json(&document(inputs)),
         Format::Concise => concise::render(inputs, style),
         Format::Sarif => sarif::render(inputs, style),
         Format::Github => github::render(inputs, style),

@@ -85,7 +85,8 @@ fn apply_rules(kernel: &Kernel) -> Vec<Finding> {
 /// Notes of the faults that the kernel would have if its file did not say how it is launched.
 fn for_other_launches(flow: &Flow, declared: &Declared) -> Vec<Finding> {
     let attributes = &flow.root().attributes;
-    if attributes.host_launches.is_empty() || declared.source.is_none() {
+    if attributes.host_launches.is_empty() || attributes.jit_arguments.is_some() || declared.source.is_none()
+    {
         return Vec::new();
     }
     let open = Declared { geometries: vec![Geometry::required(attributes)], source: None };

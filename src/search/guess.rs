@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use crate::ir::{Attributes, Module, Parameter};
+use crate::ir::{Attributes, Module, Parameter, SeenArgument};
 use crate::launch::{
-    Argument, Contents, Dim3, Field, Launch, LaunchOptions, Preset, Setup, Shape, Value, ValueKind,
-    variable_name,
+    Argument, Contents, Dim3, Field, Launch, LaunchOptions, MAX_BUFFER_BYTES, Preset, Setup, Shape, Value,
+    ValueKind, variable_name,
 };
 use crate::sim::Source;
 
@@ -78,6 +78,22 @@ pub fn has_room_for_pointer(parameters: &[Parameter], offset: u64) -> bool {
     parameters.iter().any(holds)
 }
 
+/// Puts the arguments that were seen in the place of made-up ones. What a buffer holds stays made up.
+pub fn impose_seen(arguments: &mut [Argument], kernel: &Attributes) {
+    for (argument, (Parameter { size, .. }, seen)) in arguments.iter_mut().zip(kernel.seen_arguments()) {
+        match (seen, size, argument) {
+            (SeenArgument::Bits(bits), 1 | 2 | 4 | 8, argument) => {
+                let bits = bits & u64::MAX >> (64 - 8 * size);
+                *argument = Argument::Value(Value { kind: ValueKind::Signed(size as u8), bits });
+            }
+            (SeenArgument::Buffer(seen), 8, Argument::Buffer(Contents::Zeros { bytes }, _)) => {
+                *bytes = seen.min(MAX_BUFFER_BYTES).max(*bytes);
+            }
+            _ => {}
+        }
+    }
+}
+
 impl Guess {
     /// Every word is a number. The faults that follow show which are pointers.
     pub fn first(attributes: &Attributes) -> Guess {
@@ -90,6 +106,11 @@ impl Guess {
             let words = if size == 8 { 1 } else { size.min(NUMBERED_BYTES) / 4 };
             cells.extend((0..words).map(|word| (u64::from(offset + 4 * word), Cell::Number)));
         }
+        cells.retain(|&offset, _| !attributes.has_seen(offset));
+        let buffers = attributes
+            .seen_arguments()
+            .filter(|(it, seen)| it.size == 8 && matches!(seen, SeenArgument::Buffer(_)));
+        cells.extend(buffers.map(|(it, _)| (it.offset.into(), Cell::Pointer(Block::default()))));
         let room = PORTABLE_SHARED_BYTES.saturating_sub(attributes.static_shared_bytes.unwrap_or(0));
         let block = Dim3::linear(attributes.max_threads.map_or(32, |most| most.clamp(1, 32)));
         Guess {
@@ -196,6 +217,7 @@ impl Guess {
                     let places = parameters(attributes).into_iter();
                     launch.arguments =
                         places.map(|it| self.in_place(block, it.offset.into(), it.size.into())).collect();
+                    impose_seen(&mut launch.arguments, attributes);
                 }
                 _ => {}
             }

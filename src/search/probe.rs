@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashSet;
 
 use super::guess::{Guess, Route, parameters};
+use super::vary;
 use crate::ir::{Axis, Function, Module, Parameter, Special};
 use crate::launch::{InvalidLaunch, Launch, LaunchOptions, ReadFile, Setup};
 use crate::sim::{Ending, Run, Source};
@@ -78,7 +79,8 @@ impl Subject<'_> {
 /// What a run counts for against a limit. Limits count warp instructions, so that no result depends on
 /// the machine or its load.
 pub fn cost(run: &Run, setup: &Setup) -> u64 {
-    run.instructions + COST_OF_A_RUN + setup.buffers.iter().map(|buffer| buffer.size >> 10).sum::<u64>()
+    let buffers = setup.buffers.iter().map(|buffer| buffer.size.min(vary::MAX_BUFFER_BYTES) >> 10);
+    run.instructions + COST_OF_A_RUN + buffers.sum::<u64>()
 }
 
 impl Probe {
@@ -113,7 +115,7 @@ impl Probe {
         self.reads.iter().any(|words| words.contains(&word))
     }
 
-    /// Keeps the words that a guess may set: not those that the user or an initialiser did.
+    /// Keeps the words that a guess may set: not those that the user, the program or an initialiser did.
     fn resolve(&self, subject: Subject, reads: &[Vec<(Source, u64)>]) -> Vec<WordsRead> {
         let routes = self.guess.routes(&self.setup);
         let route = |source: &Source| {
@@ -128,7 +130,14 @@ impl Probe {
             is_free.then(|| Route { root: source.clone(), through: Vec::new() })
         };
         let resolve = |words: &Vec<(Source, u64)>| -> WordsRead {
-            words.iter().filter_map(|(source, offset)| Some((route(source)?, *offset))).collect()
+            let is_seen = |(source, offset): &&(Source, u64)| {
+                *source == Source::Parameters && subject.kernel.attributes.has_seen(*offset)
+            };
+            words
+                .iter()
+                .filter(|word| !is_seen(word))
+                .filter_map(|(source, offset)| Some((route(source)?, *offset)))
+                .collect()
         };
         reads.iter().map(resolve).filter(|words| !words.is_empty()).collect()
     }

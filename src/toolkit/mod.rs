@@ -90,6 +90,11 @@ impl Toolkit {
         }
     }
 
+    /// Enough for reading cubins, if `folder` has nvdisasm.
+    pub fn disassembler_in(folder: PathBuf) -> Option<Toolkit> {
+        Tool::Nvdisasm.in_folder(&folder).map(|_| Toolkit::new(folder, "a Python package"))
+    }
+
     /// Distributions package the binary tools apart from nvcc, so PATH is searched too.
     pub fn path_of(&self, tool: Tool) -> Option<PathBuf> {
         tool.in_folder(&self.bin).or_else(|| which::which(tool.name()).ok())

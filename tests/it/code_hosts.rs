@@ -8,30 +8,16 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{BINARY, Cuda, FAULTY, Project, Run, document, items, text};
+use crate::support::{BINARY, Cuda, FAULTY, Project, Run, document, items, pip_installed, repository, text};
 
 fn scratch() -> &'static Path {
     Path::new(env!("CARGO_TARGET_TMPDIR"))
 }
 
-fn repository_file(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
-}
-
 /// `check-jsonschema`, which pip puts under `target/`. It comes with the schemas of GitHub's files.
 fn validator() -> Command {
-    static FOLDER: std::sync::LazyLock<PathBuf> = std::sync::LazyLock::new(|| {
-        let folder = scratch().join("check-jsonschema");
-        if !folder.exists() {
-            let staging = tempfile::tempdir_in(scratch()).unwrap();
-            let pip = ["-m", "pip", "install", "--quiet", "check-jsonschema", "--target"];
-            Run::of(Command::new("python3").args(pip).arg(staging.path())).exits(0);
-            fs::rename(staging.keep(), &folder).unwrap();
-        }
-        folder
-    });
     let mut command = Command::new("python3");
-    command.args(["-m", "check_jsonschema"]).env("PYTHONPATH", &*FOLDER);
+    command.args(["-m", "check_jsonschema"]).env("PYTHONPATH", pip_installed(&["check-jsonschema"]));
     command
 }
 
@@ -122,7 +108,7 @@ fn the_action_and_the_documented_workflow_follow_their_schemas() {
     let workflow = page.split("```yaml\n").find(|block| block.starts_with("on:")).unwrap();
     project.write("workflow.yml", workflow.split("```").next().unwrap().replace("REPOSITORY", "owner/name"));
     for (schema, file) in
-        [("workflows", project.path("workflow.yml")), ("actions", repository_file("action.yml"))]
+        [("workflows", project.path("workflow.yml")), ("workflows", repository(".github/workflows/release.yml")), ("actions", repository("action.yml"))]
     {
         Run::of(validator().arg(format!("--builtin-schema=vendor.github-{schema}")).arg(file)).exits(0);
     }
@@ -141,7 +127,7 @@ fn the_action_checks_everything_on_a_push_to_the_branch_that_it_compares_with() 
     }
     fs::create_dir_all(project.path("../warplock/bin")).unwrap();
     symlink(BINARY, project.path("../warplock/bin/warplock")).unwrap();
-    let action = fs::read_to_string(repository_file("action.yml")).unwrap();
+    let action = fs::read_to_string(repository("action.yml")).unwrap();
     let step = |arguments: &str| {
         let mut bash = Command::new("bash");
         project.enter(&mut bash).args(["-eo", "pipefail", "-c", action.split_once("run: |\n").unwrap().1]);

@@ -22,6 +22,7 @@ mod page;
 mod pipelines;
 mod places;
 mod project;
+mod python;
 mod readers;
 mod referee;
 mod reports;

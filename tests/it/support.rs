@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -80,14 +80,42 @@ pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
+/// The folder under `target/` in which pip has put `packages`.
+pub fn pip_installed(packages: &[&str]) -> PathBuf {
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let (scratch, _alone) = (Path::new(env!("CARGO_TARGET_TMPDIR")), INSTALLING.lock());
+    let folder = scratch.join(packages.join("+"));
+    if !folder.exists() {
+        let staging = tempfile::tempdir_in(scratch).unwrap();
+        let mut pip = Command::new("python3");
+        Run::of(pip.args(["-m", "pip", "install", "--quiet"]).args(packages).arg("--target").arg(staging.path())).exits(0);
+        fs::rename(staging.keep(), &folder).unwrap();
+    }
+    folder
+}
+
+/// Python with our package, the program under test, and the frameworks that compile with no card.
+pub fn python_with_frameworks() -> Command {
+    let folder = pip_installed(&["triton==3.6.0", "nvidia-cutlass-dsl==4.9.1", "warp-lang==1.20.1", "pytest"]);
+    let path = [repository("python"), folder.join("nvidia_cutlass_dsl/dsl_packages"), folder];
+    let mut python = Command::new("python3");
+    python.env("PYTHONPATH", std::env::join_paths(path).unwrap());
+    python.env("PATH", path_with(Path::new(BINARY).parent().unwrap()));
+    python
+}
+
+pub fn repository(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
 /// A path under `fixtures/`.
 pub fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+    repository("fixtures").join(name)
 }
 
 /// A path under `docs/`.
 pub fn document(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(name)
+    repository("docs").join(name)
 }
 
 /// Asserts that a page under `docs/` is `content`. With `UPDATE_DOCS` set, makes it so.

@@ -4,28 +4,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{BINARY, Cuda, FAULTY, Project, Run, items, path_with, sound};
+use crate::support::{BINARY, Cuda, FAULTY, Project, Run, items, path_with, pip_installed, repository, sound};
 
 const CMAKE_LISTS: &str = "cmake_minimum_required(VERSION 3.20)
 project(tally LANGUAGES CUDA)
-add_library(tally OBJECT \"my src/uses.cu\" \"my src/other.cu\")
+add_library(tally OBJECT \"my src/uses.cu\" \"my src/other.cu\" plain.cpp)
+set_source_files_properties(plain.cpp PROPERTIES LANGUAGE CUDA)
 target_include_directories(tally PRIVATE include)
 target_compile_definitions(tally PRIVATE STEP=1)
 set_target_properties(tally PROPERTIES CUDA_ARCHITECTURES \"60-real;80\")
 ";
-
-/// Where pip put CMake, Ninja and pre-commit, under `target/`.
-fn python_tools() -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("python-tools");
-    if !folder.exists() {
-        let staging = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "cmake", "ninja", "pre-commit", "--target"]);
-        Run::of(pip.arg(staging.path())).exits(0);
-        fs::rename(staging.keep(), &folder).unwrap();
-    }
-    folder
-}
 
 struct Team {
     project: Project,
@@ -54,9 +42,9 @@ impl Team {
     /// use the binary under test, where it would build one.
     fn install_hook(&self) {
         let hooks =
-            fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(".pre-commit-hooks.yaml")).unwrap();
+            fs::read_to_string(repository(".pre-commit-hooks.yaml")).unwrap();
         self.project
-            .write("../hook/.pre-commit-hooks.yaml", hooks.replace("language: rust", "language: system"));
+            .write("../hook/.pre-commit-hooks.yaml", hooks.replace("language: python", "language: system"));
         for line in ["init -q", "add -A", "commit -q -m hook", "tag v1"] {
             self.run(&format!("git -C ../hook {line}")).exits(0);
         }
@@ -69,13 +57,15 @@ impl Team {
 }
 
 fn new_team() -> Team {
-    let team = Team { project: Project::new(Cuda::V12), tools: python_tools() };
+    let team = Team { project: Project::new(Cuda::V12), tools: pip_installed(&["cmake", "ninja", "pre-commit"]) };
     for (name, content) in [
         ("../gitconfig", "[user]\nname = test\nemail = test@example.invalid\n"),
         (".gitignore", "build*/\n"),
         ("CMakeLists.txt", CMAKE_LISTS),
         ("include/count.cuh", &header(&sound())),
         ("include/host.h", "#error only host code includes this\n"),
+        ("host.cpp", "#error only the host compiler builds this\n"),
+        ("plain.cpp", "\n"),
         ("my src/uses.cu", "#include <count.cuh>\n"),
         ("my src/other.cu", "__global__ void other(int* a) { *a = STEP; }\n"),
     ] {
@@ -126,4 +116,14 @@ fn a_faulty_lock_in_a_header_is_stopped_before_the_commit_and_the_merge() {
     edit(&(second(&sound()) + FAULTY));
     team.commit().exits(0);
     team.project.warplock("check --changed-since no-such-branch").exits(2).tells("cannot compare with");
+}
+
+#[test]
+fn the_hook_checks_cpp_that_is_built_as_cuda() {
+    let team = new_team();
+    team.commit().exits(0);
+    team.project.write("plain.cpp", FAULTY.replace("__global__", "__attribute__((global))"));
+    team.project.write("notes.txt", "no code");
+    assert_eq!(team.project.check("--only-cuda notes.txt host.cpp").exits(0).inputs(), [""; 0]);
+    team.commit().exits(1).tells("plain.cpp:2");
 }

@@ -26,7 +26,9 @@ def matmul(  # type: ignore[no-untyped-def]
 ) -> None:
     if persistent:
         tiles = tl.cdiv(m, 128) * tl.cdiv(n, 128)
-        for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), warp_specialize=specialised, flatten=flat):
+        for tile in tl.range(
+            tl.program_id(0), tiles, tl.num_programs(0), warp_specialize=specialised, flatten=flat
+        ):
             tile_of(a, b, c, tile, n, k, False)
     else:
         tile_of(a, b, c, tl.program_id(0), n, k, specialised)

@@ -53,7 +53,8 @@ def build(folder: Path, include: Path) -> None:
 def label(folder: Path) -> None:
     programs = sorted(path for path in folder.glob("*.run") if path.stem != "blackwell")
     rows = [
-        f"{path.stem}\t{ENDINGS[subprocess.run([path], check=False, timeout=30).returncode]}\n" for path in programs
+        f"{path.stem}\t{ENDINGS[subprocess.run([path], check=False, timeout=30).returncode]}\n"
+        for path in programs
     ]
     LABELS.write_text("".join(rows))
 
@@ -75,7 +76,9 @@ def score(folder: Path, warplock: str) -> bool:
         elif ending == "hang":
             hanging.append(verdict == "faulty")
             wrong += [cubin.stem] * (verdict not in ("faulty", "unknown"))
-    print(f"caught {sum(hanging)}/{len(hanging)} mutants that hang; wrong verdicts: {' '.join(wrong) or 'none'}")
+    print(
+        f"caught {sum(hanging)}/{len(hanging)} mutants that hang; wrong verdicts: {' '.join(wrong) or 'none'}"
+    )
     return not wrong and bool(hanging) and sum(hanging) >= LEAST_CAUGHT * len(hanging)
 
 

@@ -1,5 +1,5 @@
 //! `cargo bench --bench speed [-- WORD...]`: warplock beside NVIDIA's tools, on two cores. The words
-//! pick among `source`, `library`, `readers`, `listing`, `locks` and `simulator`.
+//! pick among `source`, `library`, `readers`, `listing`, `locks`, `triton` and `simulator`.
 
 mod sim;
 // The benchmark needs only part of what the tests do.
@@ -10,11 +10,10 @@ mod timing;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
 use serde_json::Value;
-use support::{Cuda, FAULTY, Project, Run, items, text};
+use support::{Cuda, FAULTY, Project, Run, items, pip_installed, python_with_frameworks, repository, text};
 use timing::{Cost, compare, measure, measure_into, median};
 
 /// A wheel, the library in it, and the most that checking may take: of cuobjdump's time, and in MiB.
@@ -31,12 +30,13 @@ const WITHOUT_SYNCHRONISATION: &str = "__global__ void saxpy(int n, float a, con
 ";
 
 type Part = (&'static str, fn(&Project));
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 7] = [
     ("source", source),
     ("library", library),
     ("readers", readers),
     ("listing", listing),
     ("locks", locks),
+    ("triton", triton),
     ("simulator", sim::report),
 ];
 
@@ -80,17 +80,11 @@ fn source(project: &Project) {
 
 /// Installed under `target/` on first use.
 fn installed((wheel, file, ..): Library) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(wheel);
-    let library = folder.join("nvidia").join(file);
-    if !library.exists() {
-        Run::of(
-            Command::new("python3")
-                .args(["-m", "pip", "install", "--no-deps", wheel, "--target"])
-                .arg(folder),
-        )
-        .exits(0);
-    }
-    library
+    pip_installed(&[wheel]).join("nvidia").join(file)
+}
+
+fn triton(_: &Project) {
+    print!("{}", Run::of(python_with_frameworks().arg(repository("tests/python/speed.py"))).exits(0).stdout);
 }
 
 fn library(project: &Project) {

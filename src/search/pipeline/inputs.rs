@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::slice::Needs;
 use crate::ir::{Attributes, Parameter};
 use crate::launch::{Argument, Contents, Field, Value, ValueKind};
-use crate::search::guess::has_room_for_pointer;
+use crate::search::guess::{has_room_for_pointer, impose_seen};
 
 /// Something that can be turned up to make a pipeline go further.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +54,8 @@ impl Inputs {
         let numbers = needs
             .words
             .iter()
-            .filter(|&&offset| holder(offset).is_some() && !pointers.contains(&(offset & !7)));
+            .filter(|&&offset| holder(offset).is_some() && !pointers.contains(&(offset & !7)))
+            .filter(|&&offset| !kernel.has_seen(offset.into()));
         Inputs {
             words: numbers.map(|&offset| (offset, u32::from(!is_high_half(offset)))).collect(),
             pointers,
@@ -117,9 +118,9 @@ impl Inputs {
                 }
             }
         };
-        parameters(kernel, self.words.keys().chain(&self.pointers).copied())
-            .into_iter()
-            .map(argument)
-            .collect()
+        let all = parameters(kernel, self.words.keys().chain(&self.pointers).copied());
+        let mut arguments: Vec<_> = all.into_iter().map(argument).collect();
+        impose_seen(&mut arguments, kernel);
+        arguments
     }
 }

@@ -36,7 +36,7 @@ impl Subject<'_> {
 
     fn candidates_for(&self, host: HostLaunch) -> Candidates {
         let (stated, kernel) = (self.stated.options, &self.kernel.attributes);
-        let mut assumptions = Vec::from_iter(host.block.map(|_| Assumption::HostLaunches));
+        let mut assumptions = Vec::from_iter(host.block.map(|_| Assumption::of_launches(kernel)));
         let most = kernel.max_threads.unwrap_or(u32::MAX).clamp(1, MAX_BLOCK_THREADS as u32);
         let below = |limit: u32| {
             (WARP_SIZE as u32..limit).step_by(WARP_SIZE).flat_map(|threads| self.blocks_of(threads)).collect()

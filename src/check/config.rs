@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::Deserialize;
 
-use crate::check::InputReport;
+use super::InputReport;
 use crate::input::{paths, text};
 use crate::ir::InvalidTarget;
 use crate::launch::{InvalidLaunch, StatedLaunch};

@@ -1,4 +1,4 @@
-//! From the command line's paths to the files to check, each with its flags and targets.
+//! From the paths that a user names to the files to check, each with its flags and targets.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,20 +6,36 @@ use std::str::FromStr;
 
 use rayon::prelude::*;
 
-use super::Outcome;
-use super::config::{self, Configs};
-use crate::check::{Checker, InputReport, Unit};
-use crate::input::{self, Database, paths};
+use super::baseline::BaselineError;
+use super::config::{self, ConfigError, Configs};
+use super::{Checker, InputReport, Unit};
+use crate::input::{self, Database, DatabaseError, paths};
 use crate::toolkit::{Flags, Guess, Origin};
 
 /// The project that the paths lie in.
 pub struct Project {
-    /// The nearest folder with a repository, or else with a configuration.
-    pub root: Option<PathBuf>,
+    /// The path that it was found from.
+    pub(super) anchor: PathBuf,
+    /// The nearest folder with a repository, or else with a configuration, or else the current one.
+    pub root: PathBuf,
+    /// False in the last case.
+    is_marked: bool,
     pub database: Option<Database>,
     pub configs: Configs,
     /// From the command line.
     pub flags: Flags,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProjectError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+    #[error("the compile database in {} has no CUDA file", .0.display())]
+    NoCuda(PathBuf),
+    #[error(transparent)]
+    Baseline(#[from] BaselineError),
 }
 
 #[derive(Default)]
@@ -52,33 +68,53 @@ impl FromStr for Shard {
 }
 
 impl Project {
+    /// The project around `anchor`, for code that is compiled already.
+    pub fn without_a_build(anchor: &Path, configs: Configs) -> Project {
+        let anchor = paths::resolve(anchor);
+        let holding = |name| anchor.ancestors().find(|folder| folder.join(name).exists());
+        let marked = holding(".git").or_else(|| holding(config::FILE_NAME)).map(Path::to_owned);
+        let is_marked = marked.is_some();
+        let root = marked.unwrap_or_else(|| paths::resolve(Path::new(".")));
+        Project { anchor, root, is_marked, database: None, configs, flags: Flags::default() }
+    }
+
     /// The project around `anchor`. Its compile database is the one in `build_dir`, or else is looked for.
     pub fn around(
         anchor: &Path,
         build_dir: Option<&Path>,
-        mut configs: Configs,
+        configs: Configs,
         flags: Flags,
-    ) -> Outcome<Project> {
-        let anchor = paths::resolve(anchor);
-        let holding = |name| anchor.ancestors().find(|folder| folder.join(name).exists());
-        let root = holding(".git").or_else(|| holding(config::FILE_NAME)).map(Path::to_owned);
-        let database = match build_dir.or(configs.of(&anchor)?.build_dir.as_deref()) {
+    ) -> Result<Project, ProjectError> {
+        let mut project = Project::without_a_build(anchor, configs);
+        let Project { anchor, root, is_marked, configs, .. } = &mut project;
+        let has_cuda = |database: &Database| !database.files.is_empty();
+        let database = match build_dir.or(configs.of(anchor)?.build_dir.as_deref()) {
             Some(named) => {
-                let database = Some(Database::read(named)?).filter(|database| !database.files.is_empty());
-                Some(
-                    database
-                        .ok_or(format!("the compile database in {} has no CUDA file", named.display()))?,
-                )
+                let database = Some(Database::read(named)?).filter(has_cuda);
+                Some(database.ok_or_else(|| ProjectError::NoCuda(named.to_owned()))?)
             }
             None => {
-                let mut inside = anchor
-                    .ancestors()
-                    .filter(|folder| root.as_ref().is_none_or(|root| folder.starts_with(root)));
-                let found = inside.find_map(Database::find).map(|path| Database::read(&path)).transpose()?;
-                found.filter(|database| !database.files.is_empty())
+                let mut inside =
+                    anchor.ancestors().filter(|folder| !*is_marked || folder.starts_with(&*root));
+                inside
+                    .find_map(Database::find)
+                    .map(|path| Database::read(&path))
+                    .transpose()?
+                    .filter(has_cuda)
             }
         };
-        Ok(Project { root, database, configs, flags })
+        Ok(Project { database, flags, ..project })
+    }
+
+    /// The nvcc of its compile database.
+    pub fn compiler(&self) -> Option<&Path> {
+        self.database.as_ref()?.compiler.as_deref()
+    }
+
+    /// Whether a file of any kind is one to check, going by its name and by the build.
+    fn may_be_cuda(&self, file: &Path) -> bool {
+        input::may_be_cuda(file)
+            || self.database.as_ref().is_some_and(|it| it.files.contains_key(&paths::resolve(file)))
     }
 
     /// What the compile database builds from inside `folder`, or from anywhere.
@@ -88,13 +124,17 @@ impl Project {
         files.filter(|file| file.starts_with(&folder)).map(|file| paths::shown(file).into()).collect()
     }
 
-    /// Adds the files among `given` and those in its folders, each once.
-    pub fn select(&mut self, given: &[PathBuf]) -> Outcome<Selection> {
+    /// Adds the files among `given` and those in its folders, each once. Where `given` `is_unsorted`, it is
+    /// a list of all kinds of file, as from a hook.
+    pub fn select(&mut self, given: &[PathBuf], is_unsorted: bool) -> Result<Selection, ProjectError> {
         let (mut selection, mut seen) = (Selection::default(), BTreeSet::new());
         for path in given {
+            if is_unsorted && !path.is_dir() && !self.may_be_cuda(path) {
+                continue;
+            }
             let files = if path.is_dir() { self.walk(path, &mut selection) } else { vec![path.clone()] };
             for file in files.into_iter().filter(|file| seen.insert(paths::resolve(file))) {
-                let is_guess = path.is_dir() && input::is_plain_cpp(&file);
+                let is_guess = (is_unsorted || path.is_dir()) && input::is_plain_cpp(&file);
                 let origin = if is_guess { Origin::Guess(Guess::Cpp) } else { Origin::User };
                 self.add(file, Flags::default().originating(origin), &mut selection)?;
             }
@@ -103,7 +143,7 @@ impl Project {
     }
 
     /// Adds the sources under the current folder that the compile database lacks, as it does a new one.
-    pub fn add_unbuilt(&mut self, selection: &mut Selection) -> Outcome<()> {
+    pub fn add_unbuilt(&mut self, selection: &mut Selection) -> Result<(), ProjectError> {
         let (Some(database), here) = (&self.database, Path::new(".")) else { return Ok(()) };
         let mut seen: BTreeSet<_> = selection.units.iter().map(|unit| paths::resolve(&unit.path)).collect();
         seen.extend(database.files.keys().cloned());
@@ -135,7 +175,7 @@ impl Project {
     }
 
     /// `unbuilt` are the flags for a file that the compile database lacks.
-    fn add(&mut self, path: PathBuf, unbuilt: Flags, selection: &mut Selection) -> Outcome<()> {
+    fn add(&mut self, path: PathBuf, unbuilt: Flags, selection: &mut Selection) -> Result<(), ProjectError> {
         let config = self.configs.of(&path)?;
         if config.excludes(&path) {
             return Ok(());
@@ -147,9 +187,9 @@ impl Project {
                 Ok(flags) => {
                     let flags = flags.followed_by(&config.flags).followed_by(&self.flags);
                     selection.units.push(Unit {
-                        path: path.clone(),
                         flags,
                         launches: config.launches.clone(),
+                        ..Unit::bare(&path)
                     });
                 }
                 Err(cause) => {
@@ -161,23 +201,28 @@ impl Project {
     }
 
     /// Adds the project's sources that include a selected header, since that is where its code is built.
-    pub fn add_includers(&mut self, selection: &mut Selection, checker: &Checker) -> Outcome<()> {
+    pub fn add_includers(
+        &mut self,
+        selection: &mut Selection,
+        checker: &Checker,
+    ) -> Result<(), ProjectError> {
         let selected: BTreeSet<_> = selection.units.iter().map(|unit| paths::resolve(&unit.path)).collect();
         let headers: BTreeSet<_> = selected.iter().filter(|path| input::is_header(path)).cloned().collect();
-        let mut sources = match (&self.database, &self.root) {
+        let mut sources = match (&self.database, self.is_marked) {
             _ if headers.is_empty() => return Ok(()),
             (Some(_), _) => self.built_files(None),
-            (None, Some(root)) => {
-                input::sources_in(root).iter().map(|file| paths::shown(file).into()).collect()
+            (None, true) => {
+                input::sources_in(&self.root).iter().map(|file| paths::shown(file).into()).collect()
             }
-            (None, None) => return Ok(()),
+            (None, false) => return Ok(()),
         };
         sources.retain(|file| !selected.contains(&paths::resolve(file)));
         // A file of the build that no longer preprocesses may be broken by this very header.
         let if_unknown = self.database.is_some();
         let includes =
             |unit: &Unit| checker.dependencies(unit).map_or(if_unknown, |files| !files.is_disjoint(&headers));
-        let includers: Vec<_> = self.select(&sources)?.units.into_par_iter().filter(includes).collect();
+        let includers: Vec<_> =
+            self.select(&sources, false)?.units.into_par_iter().filter(includes).collect();
         selection.units.extend(includers);
         Ok(())
     }
