@@ -8,6 +8,7 @@ mod check;
 mod cli;
 mod confirm;
 mod explain;
+mod fix;
 mod frontend;
 #[cfg(test)]
 mod fuzz;
@@ -18,8 +19,10 @@ mod launch;
 mod report;
 mod rules;
 mod search;
+mod server;
 mod sim;
 mod suggest;
+mod syntax;
 mod toolkit;
 
 pub use cli::main;

@@ -54,4 +54,5 @@ def _cupy_code(kernel: Any) -> Code:
 
     names = getattr(kernel, "name_expressions", None)
     cubin, _ = compiler.compile_using_nvrtc(kernel.code, kernel.options, name_expressions=names)
-    return Code(cubin, kernels=[kernel.name] if hasattr(kernel, "name") else [])
+    # It drops the last byte, which is 0.
+    return Code(cubin + b"\0", kernels=[kernel.name] if hasattr(kernel, "name") else [])

@@ -1,11 +1,13 @@
 """Attaches to each framework when the program imports it."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable
 from types import ModuleType
 
 from . import _folders, _gate, _imports, _numba, _triton
+from ._worker import WorkerError
 
 
 @functools.cache
@@ -41,6 +43,9 @@ def _framework(
         with _gate.guarding(f"what {name} compiles"):
             version = str(getattr(module, "__version__", "of no version"))
             attach(module)
+            # The check of a kernel says so if there is no program.
+            with contextlib.suppress(WorkerError, OSError):
+                _gate.worker().start()
             if not oldest <= tuple(map(int, re.findall(r"\d+", version))) < too_new:
                 _gate.give_up(f"{name} {version} is unknown: a kernel that is not counted was not checked")
 

@@ -49,6 +49,11 @@ class Worker:
             raise WorkerError(answer["error"])
         return answer
 
+    def start(self) -> None:
+        """Ahead of the first request, so that nobody waits for it."""
+        with self._lock:
+            self._running()
+
     def _exchange(self, line: str, seconds: float) -> bytes:
         deadline, process = time.monotonic() + seconds, self._running()
         assert process.stdin and process.stdout

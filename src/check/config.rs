@@ -163,6 +163,7 @@ impl Config {
 }
 
 /// The configuration of each file: the nearest above it, or else that of the current folder.
+#[derive(Clone)]
 pub struct Configs {
     named: Option<PathBuf>,
     read: BTreeMap<PathBuf, Arc<Config>>,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::unionfind::UnionFind;
 
-use super::{InputReport, KernelNames, Reported};
+use super::{Fix, InputReport, KernelNames, Reported};
 use crate::input::{demangle, template_name};
 use crate::ir::{SourceLine, Target};
 use crate::rules::{Effect, Finding, Label, Role, Rule, Severity};
@@ -91,6 +91,10 @@ impl<'a> Fault<'a> {
 
     pub fn input(&self) -> &'a InputReport {
         self.sightings[0].0
+    }
+
+    pub fn fix(&self) -> Option<&'a Fix> {
+        self.sightings.iter().find_map(|(_, found)| found.fix.as_ref())
     }
 
     pub fn severity(&self) -> Severity {

@@ -121,6 +121,7 @@ impl InputReport {
                     identity: Identity::default(),
                     confirmation: None,
                     reproducer: None,
+                    fix: None,
                 }
             }));
         }

@@ -25,6 +25,10 @@ impl Memo {
         Memo { cache, setting: format!("{:?}", (program, toolkit.map(Toolkit::identity))) }
     }
 
+    pub(super) fn forget_files(&self) {
+        self.cache.forget_files();
+    }
+
     /// What `examiner` makes of a recipe, from the cache if nothing that it depends on has changed.
     pub(super) fn recall(&self, examiner: Examiner, recipe: &Recipe) -> Result<Examined, InputError> {
         let Examiner { builder, input, .. } = examiner;
@@ -34,7 +38,8 @@ impl Memo {
             return Ok(known);
         }
         let examined = examiner.examine(recipe)?;
-        if !examined.had_failure {
+        // A tool that was stopped may have been taken for one that had nothing to say.
+        if !examined.had_failure && !builder.toolkit.is_some_and(|toolkit| toolkit.limit.is_stopped()) {
             self.cache.put(
                 key,
                 &examined,

@@ -12,6 +12,7 @@ mod lines;
 mod memo;
 mod names;
 mod outcome;
+mod patch;
 mod place;
 mod project;
 mod rerun;
@@ -43,6 +44,7 @@ pub use identity::{Identity, identify};
 pub use memo::Memo;
 pub use names::KernelNames;
 pub use outcome::*;
+pub use patch::{Fix, Fixed, Patch, Position, Replacement};
 pub use project::{Project, ProjectError, Selection, Shard};
 pub use rerun::{Rerun, shortest_name};
 
@@ -119,6 +121,17 @@ impl<'a> Checker<'a> {
         Checker { reader, ..self }
     }
 
+    /// For files that were changed since it last read them.
+    pub fn rereading(&self) -> &Checker<'a> {
+        self.memo.iter().for_each(Memo::forget_files);
+        self
+    }
+
+    /// For files that will not be there again. It shows no progress.
+    pub fn without_cache(&self) -> Checker<'a> {
+        Checker::new(self.toolkit, self.kernels, None, &()).read_by(self.reader)
+    }
+
     /// One report for each unit, in order. A header is checked by itself only if no source includes it,
     /// since its code is best judged where it is used.
     pub fn check(&self, units: Vec<Unit>) -> Vec<InputReport> {
@@ -161,7 +174,8 @@ impl<'a> Checker<'a> {
         Ok((input, plan))
     }
 
-    fn check_unit(&self, unit: &Unit) -> InputReport {
+    /// By itself, even if it is a header.
+    pub fn check_unit(&self, unit: &Unit) -> InputReport {
         let (input, mut plan) = match self.open(unit) {
             Ok(opened) => opened,
             Err(error) => return InputReport::failed(unit.clone(), error.to_string()),
@@ -197,7 +211,7 @@ impl<'a> Checker<'a> {
         })
     }
 
-    fn builder<'b>(&'b self, unit: &'b Unit) -> Builder<'b> {
+    pub fn builder<'b>(&'b self, unit: &'b Unit) -> Builder<'b> {
         Builder { toolkit: self.toolkit, flags: &unit.flags, kernels: self.kernels, reader: self.reader }
     }
 }

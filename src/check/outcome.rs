@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Identity, Unit};
+use super::{Fix, Identity, Unit};
 use crate::ir::{SourceLine, Target};
 use crate::launch::Engine;
 use crate::rules::{Finding, KernelVerdict, Label};
@@ -89,6 +89,8 @@ pub struct Reported {
     pub confirmation: Option<Confirmation>,
     /// The shell command that shows it in the simulator.
     pub reproducer: Option<String>,
+    /// Only where fixes were asked for.
+    pub fix: Option<Fix>,
 }
 
 impl Reported {

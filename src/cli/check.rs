@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
+use super::fix::{self, Done};
 use super::output::{self, Output};
 use super::{Outcome, Status, ToolkitOptions, affected, confirm, git, print, progress, tell};
 use crate::check::config::Required;
@@ -68,6 +69,8 @@ pub struct Arguments {
     no_filter: bool,
     #[command(flatten)]
     confirmation: confirm::Options,
+    #[command(flatten)]
+    fixes: fix::Options,
     /// Passed on to nvcc, such as -I, -D or -G
     #[arg(last = true, value_name = "NVCC_FLAGS", help_heading = "Arguments")]
     flags: Vec<String>,
@@ -115,22 +118,36 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     let new_baseline = arguments.write_baseline.as_deref().map(claim).transpose()?;
     let toolkit = toolkit.find_or(project.compiler())?;
 
-    let mut inputs = {
-        let memo = Cache::open()
-            .filter(|_| !arguments.no_cache && !arguments.no_filter)
-            .map(|cache| Memo::new(cache, toolkit.as_ref()));
-        let kernels = &KernelFilter(arguments.kernel.clone());
-        let (reader, progress) =
-            (if arguments.no_filter { Reader::Nvdisasm } else { Reader::Decoder }, progress::bar());
-        let checker = Checker::new(toolkit.as_ref(), kernels, memo, &progress).read_by(reader);
-        let mut selection = select(arguments, &mut project, &root, &checker)?;
-        for unit in &mut selection.units {
-            unit.launches.splice(..0, arguments.confirmation.launches.clone());
-        }
-        checker.check(selection.units).into_iter().chain(selection.refused).collect::<Vec<_>>()
-    };
+    let memo = Cache::open()
+        .filter(|_| !arguments.no_cache && !arguments.no_filter)
+        .map(|cache| Memo::new(cache, toolkit.as_ref()));
+    let (kernels, progress) = (KernelFilter(arguments.kernel.clone()), progress::bar());
+    let reader = if arguments.no_filter { Reader::Nvdisasm } else { Reader::Decoder };
+    let checker = Checker::new(toolkit.as_ref(), &kernels, memo, &progress).read_by(reader);
+    let mut selection = select(arguments, &mut project, &root, &checker)?;
+    for unit in &mut selection.units {
+        unit.launches.splice(..0, arguments.confirmation.launches.clone());
+    }
+    let mut inputs: Vec<_> =
+        checker.check(selection.units.clone()).into_iter().chain(selection.refused).collect();
+    progress.finish_and_clear();
     inputs.iter().for_each(tell_messages);
-    set_aside_accepted(&mut inputs, arguments, &mut project, &root, baseline, new_baseline)?;
+    set_aside_accepted(&mut inputs, arguments, &mut project, &root, baseline.as_ref(), new_baseline)?;
+    let fixed = match arguments.fixes.apply(&mut inputs, &checker, &project.configs, arguments.format)? {
+        Done::Nothing => Vec::new(),
+        Done::PrintedDiff => return status(&inputs, arguments),
+        Done::Wrote(fixed) => {
+            inputs.splice(..selection.units.len(), checker.rereading().check(selection.units));
+            project.adjust(&mut inputs, Coverage::SomeKernels)?;
+            baseline.iter().for_each(|baseline| _ = baseline.apply(&mut inputs));
+            fixed
+        }
+    };
+    fixed
+        .iter()
+        .filter(|_| arguments.format != Format::Human)
+        .for_each(|it| tell(&format!("fixed: {}", report::describe_fixed(it))));
+    arguments.fixes.tell_of_the_rest(&inputs);
     let confirmed = arguments.confirmation.apply(&mut inputs, toolkit.as_ref());
     project.lead_with_own_lines(&mut inputs)?;
     let mut met = Status::Clean;
@@ -154,7 +171,7 @@ pub fn execute(arguments: &Arguments, toolkit: &ToolkitOptions) -> Outcome {
     print(&report::render(
         &inputs,
         arguments.format,
-        Style { required: strictest, ..style(arguments, &root) },
+        Style { required: strictest, fixed: &fixed, ..style(arguments, &root) },
     ))?;
     Ok(status(&inputs, arguments)?.max(confirmed).max(met))
 }
@@ -205,17 +222,18 @@ fn set_aside_accepted(
     arguments: &Arguments,
     project: &mut Project,
     root: &Path,
-    mut baseline: Option<Baseline>,
+    baseline: Option<&Baseline>,
     new_baseline: Option<Output>,
 ) -> Outcome<()> {
     for remark in project.adjust(inputs, coverage(arguments, root))? {
         tell(&format!("warning: {remark}"));
     }
 
-    if let Some(output) = new_baseline {
-        baseline = write_baseline(inputs, &output, root, coverage(arguments, root))?;
-    }
-    for remark in baseline.iter().flat_map(|baseline| baseline.apply(inputs)) {
+    let written = new_baseline
+        .map(|output| write_baseline(inputs, &output, root, coverage(arguments, root)))
+        .transpose()?
+        .flatten();
+    for remark in written.iter().chain(baseline).flat_map(|baseline| baseline.apply(inputs)) {
         tell(&format!("warning: {remark}"));
     }
     Ok(())
@@ -268,6 +286,7 @@ fn style<'a>(arguments: &Arguments, root: &'a Path) -> Style<'a> {
         width: super::width(),
         shown_from: if shows_notes { Severity::Note } else { Severity::Warning },
         required: None,
+        fixed: &[],
         root,
         shard: arguments.shard.map(|shard| (shard.index, shard.count)),
     }

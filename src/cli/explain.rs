@@ -10,14 +10,15 @@ use super::output::{self, Output};
 use super::{Outcome, Status, ToolkitOptions, print, progress, tell};
 use crate::analysis::Flow;
 use crate::cfg::Program;
-use crate::check::{Checker, Configs, InputStatus, KernelNames, Memo, Project, Unit};
-use crate::explain::{Account, Explainer, Graph, topics};
-use crate::input::{Builder, Input, KernelFilter, demangle};
+use crate::check::{Checker, Configs, InputReport, InputStatus, KernelNames, Memo, Project, Unit};
+use crate::explain::{Account, Explainer, Graph, Topic, topics};
+use crate::fix::Fixer;
+use crate::input::{Builder, Input, KernelFilter, demangle, paths};
 use crate::ir::{FunctionKind, Target};
 use crate::launch::{LaunchOptions, Shape, StatedLaunch};
 use crate::report::explain::{dot, html, terminal};
 use crate::report::listed;
-use crate::rules::Rule;
+use crate::rules::{Rule, Safety};
 use crate::sim::BranchOrder;
 use crate::suggest;
 use crate::toolkit::{Cache, Flags, Toolkit};
@@ -96,16 +97,19 @@ impl Arguments {
         }
         let (input, Builder { toolkit, kernels, .. }) = (Input::open(&unit.path)?, builder);
         let memo = Cache::open().filter(|_| !self.no_cache).map(|cache| Memo::new(cache, toolkit));
-        let report =
-            Checker::new(toolkit, kernels, memo, &progress::bar()).check(vec![unit.clone()]).remove(0);
+        let progress = progress::bar();
+        let checker = Checker::new(toolkit, kernels, memo, &progress);
+        let mut report = checker.check(vec![unit.clone()]).remove(0);
+        progress.finish_and_clear();
         if report.status == InputStatus::Failed {
             return Err(report.problems.join("\n").into());
         }
         super::check::tell_messages(&report);
         let mut status =
             if report.status == InputStatus::Analyzed { Status::Clean } else { Status::Incomplete };
-        let (explainer, topics) =
-            (Explainer::new(input, &report, toolkit, self.branch_order), topics(&report, &self.arch));
+        let topics = topics(&report, &self.arch);
+        add_fixes(&mut report, &topics[..topics.len().min(MAX_KERNELS)], &checker);
+        let explainer = Explainer::new(input, &report, toolkit, self.branch_order);
         let names = KernelNames::among(std::slice::from_ref(&report));
         let (mut accounts, mut rest) = (Vec::new(), topics.iter());
         // Functions that cannot be run do not count, within reason.
@@ -167,6 +171,19 @@ impl Arguments {
             unit.launches.insert(0, StatedLaunch { kernel: "*".to_owned(), options: self.launch.clone() });
         }
         Ok((unit, toolkit.find_or(project.compiler())?))
+    }
+}
+
+/// Not where each rebuild would take minutes.
+fn add_fixes(report: &mut InputReport, topics: &[Topic], checker: &Checker) {
+    let is_quick = !paths::hold_a_library(&report.dependencies);
+    let is_told = |_, position: usize| {
+        is_quick && topics.iter().any(|topic| topic.kernel == report.findings[position].finding.kernel)
+    };
+    for ((_, position), fix) in
+        Fixer::new(checker, Safety::Unsafe, std::slice::from_ref(report), Configs::new(None)).offers(is_told)
+    {
+        report.findings[position].fix = Some(fix);
     }
 }
 

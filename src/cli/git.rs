@@ -6,9 +6,9 @@ use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use crate::input::paths;
-use crate::toolkit::{ToolError, capture, printed_path};
+use crate::toolkit::{Limit, ToolError, capture, printed_path};
 
-const TIME_LIMIT: Duration = Duration::from_secs(300);
+const TIME_LIMIT: &Limit = &Limit::of(Duration::from_secs(300));
 /// The modes of a file that is not there, and of an ordinary one.
 const ABSENT: &[u8] = b"000000";
 const REGULAR: &[u8] = b"100";

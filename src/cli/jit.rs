@@ -53,5 +53,5 @@ fn answer(line: &str, toolkit: Option<&Toolkit>) -> Outcome<Value> {
     }
     project.review(&mut inputs)?;
     let text = report::render(&inputs, Format::Human, Style::plain(&project.root));
-    Ok(json!({ "report": report::document(&inputs), "text": text }))
+    Ok(json!({ "report": report::document(&inputs, &[]), "text": text }))
 }

@@ -4,6 +4,7 @@ mod affected;
 mod check;
 mod confirm;
 mod explain;
+mod fix;
 mod git;
 mod jit;
 mod output;
@@ -14,6 +15,7 @@ mod toolkit;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -39,6 +41,12 @@ enum Command {
     Run(run::Arguments),
     /// Show step by step how a kernel deadlocks or why it does not, or print the page of a rule
     Explain(explain::Arguments),
+    /// Run as a language server on stdin and stdout
+    Server {
+        /// Accepted since some clients add it; there is no other transport
+        #[arg(long, hide = true)]
+        stdio: bool,
+    },
     /// Print warplock.cuh, a header of locks and waits that are safe on every target
     Header,
     /// Show the CUDA toolkit in use, or install one
@@ -75,6 +83,10 @@ pub fn main() -> ExitCode {
         Command::Check(arguments) => check::execute(&arguments, &cli.toolkit),
         Command::Run(arguments) => run::execute(&arguments, &cli.toolkit),
         Command::Explain(arguments) => explain::execute(&arguments, &cli.toolkit),
+        Command::Server { .. } => {
+            crate::server::serve(Arc::new(move |compiler| cli.toolkit.find_or(compiler)))
+                .map(|was_asked_to_end| if was_asked_to_end { Status::Clean } else { Status::Findings })
+        }
         Command::Header => print(crate::explain::HEADER).map(|()| Status::Clean),
         Command::GpuWorker { device } => crate::gpu::serve(device),
         Command::JitWorker => jit::serve(&cli.toolkit),

@@ -1,7 +1,7 @@
 //! Files that a command writes for the user. Every one goes through here, so that a slip on the command
 //! line never costs an input, a source, or any file of another kind.
 
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -85,9 +85,9 @@ impl Output {
     pub fn write(&self, content: &[u8]) -> Result<(), OutputError> {
         let written = self.occupant().and_then(|occupant| match occupant {
             Occupant::Vessel => Ok(open_vessel(&self.path)?.write_all(content)?),
-            Occupant::Nothing => Ok(put(&paths::resolve(&self.path), content, None)?),
+            Occupant::Nothing => Ok(text::put(&paths::resolve(&self.path), content, None)?),
             Occupant::EarlierOutput(metadata) => {
-                Ok(put(&self.path.canonicalize()?, content, Some(metadata))?)
+                Ok(text::put(&self.path.canonicalize()?, content, Some(metadata))?)
             }
         });
         written.map_err(|cause| self.error(cause))
@@ -150,21 +150,6 @@ impl Kind {
 fn is_text(bytes: &[u8]) -> bool {
     let is_odd = |letter: &char| letter.is_control() && !letter.is_whitespace() || *letter == '\u{fffd}';
     text::decode(bytes).chars().filter(is_odd).count() * 8 <= bytes.len()
-}
-
-fn put(path: &Path, content: &[u8], earlier: Option<Metadata>) -> io::Result<()> {
-    let mut builder = tempfile::Builder::new();
-    // As for any new file, the umask decides who may read it.
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let mut file = builder.tempfile_in(path.parent().unwrap_or(path))?;
-    file.write_all(content)?;
-    if let Some(earlier) = earlier {
-        fs::set_permissions(file.path(), earlier.permissions())?;
-        file.as_file().sync_all()?;
-    }
-    file.persist(path)?;
-    Ok(())
 }
 
 #[cfg(unix)]

@@ -43,7 +43,7 @@ impl ToolkitOptions {
             found = Some(toolkit::install(None, &tell)?);
         }
         if let Some(toolkit) = &mut found {
-            toolkit.time_limit = Duration::from_secs(self.tool_timeout.into());
+            toolkit.limit.time = Duration::from_secs(self.tool_timeout.into());
         }
         Ok(found)
     }

@@ -38,6 +38,8 @@ pub struct Side {
     /// The heading of the reasons.
     pub why: &'static str,
     pub reasons: Vec<Reason>,
+    /// The edits that a rebuild has proved.
+    pub repairs: Vec<Repair>,
     /// Limits of this account.
     pub remarks: Vec<String>,
 }
@@ -68,6 +70,16 @@ pub struct Reason {
     pub rule: Option<Rule>,
     pub text: String,
     pub fix: Option<String>,
+}
+
+/// The lines of one file, each after its number.
+#[derive(PartialEq, Serialize)]
+pub struct Repair {
+    pub file: String,
+    pub before: String,
+    pub after: String,
+    /// What makes the edit, and what was shown of it.
+    pub text: String,
 }
 
 #[derive(Serialize)]

@@ -29,10 +29,10 @@ use crate::analysis::{Declared, Flow, Geometry, Kernel, Proofs, Refusal};
 use crate::cfg::Program;
 use crate::check::{InputReport, InputStatus, Reported};
 use crate::confirm::{Builds, Confirmer, Example, Subject, SubjectError, Untried};
-use crate::input::{Builder, Input, KernelFilter};
+use crate::input::{Builder, Input, KernelFilter, paths};
 use crate::ir::Target;
 use crate::launch::InvalidLaunch;
-use crate::rules::{self, Effect, Finding, Label, Role, Rule, Severity};
+use crate::rules::{self, Effect, Finding, Label, Role, Rule, Safety, Severity};
 use crate::sim::{self, BranchOrder, Ending, Run};
 use crate::toolkit::Toolkit;
 pub use account::*;
@@ -82,7 +82,11 @@ impl<'a> Explainer<'a> {
         order.sort_by_key(|&side| std::cmp::Reverse(choose::gravity(self.report, kernel, targets[side])));
         let (mut sides, mut showing) = (Vec::new(), None);
         for position in order {
-            sides.push((position, self.side(kernel, targets[position], &mut showing)?));
+            let (side, mechanisms) = self.side(kernel, targets[position], &mut showing)?;
+            sides.push((
+                position,
+                (Side { repairs: self.repairs(kernel, targets[position]), ..side }, mechanisms),
+            ));
         }
         sides.sort_by_key(|(position, _)| *position);
         if let Some((_, (side, _))) = sides.first_mut() {
@@ -97,6 +101,26 @@ impl<'a> Explainer<'a> {
             sides: sides.into_iter().map(|(_, (side, _))| side).collect(),
             comparison,
         })
+    }
+
+    fn repairs(&self, kernel: &str, target: Option<Target>) -> Vec<Repair> {
+        let findings =
+            self.report.findings.iter().filter(|it| *it.finding.kernel == *kernel && it.target == target);
+        let mut repairs = Vec::new();
+        for fix in findings.filter_map(|found| found.fix.as_ref()) {
+            let options = if fix.safety == Safety::Safe {
+                "--fix` makes this edit"
+            } else {
+                "--fix --unsafe-fixes` makes this guess"
+            };
+            for patch in &fix.patches {
+                let ([before, after], file) = (patch.excerpts(), paths::shown(&patch.file));
+                let repair =
+                    Repair { file, before, after, text: format!("`check {options}. It was {}.", fix.proof) };
+                repairs.extend((!repairs.contains(&repair)).then_some(repair));
+            }
+        }
+        repairs
     }
 
     /// Whether it was checked by itself, as a function that no kernel calls is.
@@ -224,9 +248,11 @@ fn goal(kernel: &Kernel, target: Option<Target>) -> Reported {
         kernel: flow.root().name.clone(),
         message: String::new(),
         help: String::new(),
+        miscount: None,
         labels: vec![label],
     };
     Reported {
+        fix: None,
         finding,
         target,
         is_in_assembly: false,

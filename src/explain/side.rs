@@ -132,6 +132,7 @@ impl<'a> Build<'a, '_> {
             launch: shape.to_string(),
             options: as_options(&showing.launch, showing.schedule),
             reasons: self.reasons(verdict, is_foreseen, &graph, &listing, &waits),
+            repairs: Vec::new(),
             remarks: self.remarks(showing, run, trace.frames.len(), &outcomes),
             listing,
             trace,

@@ -89,6 +89,7 @@ impl Build<'_, '_> {
             options: side::as_options(launch, Options::default()),
             why: if verdict == Conclusion::Undecided { "What is known" } else { "Why" },
             reasons: self.reasons(verdict, is_foreseen, &graph, &listing, &[]),
+            repairs: Vec::new(),
             remarks: Vec::from_iter(
                 (left_out > 0).then(|| {
                     format!("Of {} events, the last {MAX_MOMENTS} are shown.", left_out + MAX_MOMENTS)

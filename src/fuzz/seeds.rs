@@ -19,7 +19,7 @@ const ALLOCATOR: &str = "programs/device_variables.cu";
 fn run(tool: Tool, arguments: &[&str]) -> String {
     let mut command = Command::new(TOOLKIT.path_of(tool).unwrap());
     command.env("NVDISASM_PATH", TOOLKIT.path_of(Tool::Nvdisasm).unwrap().parent().unwrap());
-    toolkit::run(command.args(arguments), TOOLKIT.time_limit).unwrap()
+    toolkit::run(command.args(arguments), &TOOLKIT.limit).unwrap()
 }
 
 /// What nvcc makes of a fixture, and what `reader` prints for that.

@@ -101,16 +101,13 @@ pub enum Content {
 }
 
 /// Mapped where the file allows it, since libraries run to gigabytes.
-pub struct Bytes {
-    file: Box<dyn Deref<Target = [u8]> + Send + Sync>,
-    start: usize,
-}
+pub struct Bytes(Box<dyn Deref<Target = [u8]> + Send + Sync>);
 
 impl Deref for Bytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.file[self.start..]
+        &self.0
     }
 }
 
@@ -161,7 +158,9 @@ fn read(path: &Path) -> io::Result<Bytes> {
     } else {
         Box::new(toolkit::read_bounded(file, MAX_PIPED_MIB)?)
     };
-    Ok(Bytes { start: jit::header_length(&file).unwrap_or(0), file })
+    // CuPy takes NVRTC's cubin for a C string, and so drops its last byte, which is 0.
+    let code = jit::header_length(&file).map(|length| [&file[length..], &[0]].concat());
+    Ok(Bytes(code.map_or(file, |code| Box::new(code))))
 }
 
 fn fatbins_in(path: &Path, bytes: &[u8]) -> Result<Option<Vec<fatbin::Fatbin>>, InputError> {

@@ -6,6 +6,8 @@ use std::ffi::OsStr;
 use std::path::{Component, MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::LazyLock;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
 static CURRENT: LazyLock<PathBuf> = LazyLock::new(|| resolve(Path::new(".")));
 
 /// Absolute, with links resolved if the file exists, and else with `..` taken literally.
@@ -51,6 +53,14 @@ pub fn shown(path: &Path) -> String {
 pub fn from_root(path: &Path, root: &Path) -> String {
     let resolved = resolve(path);
     resolved.strip_prefix(root).unwrap_or(&resolved).display().to_string().replace(MAIN_SEPARATOR, "/")
+}
+
+/// A `file:` URI if `path` is absolute, and else a relative one.
+pub fn as_uri(path: &Path) -> String {
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    let encoded = percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED).to_string();
+    if path.is_absolute() { format!("file:///{}", encoded.trim_start_matches('/')) } else { encoded }
 }
 
 /// Those of `files` that are no system headers, resolved.

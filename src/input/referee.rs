@@ -1,7 +1,6 @@
 //! Holds the decoder against nvdisasm, on the same images.
 
 use std::fmt;
-use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -63,11 +62,9 @@ fn difference((ours, theirs): (&Function, &Function)) -> Option<String> {
     let mut last_chain = None;
     let differs = |(a, b): &(&Instruction, &Instruction)| {
         // nvdisasm prints a chain only where its first line changes, and so may keep that of another call.
-        let chain = b.source.as_ref().map(Arc::as_ptr);
+        let is_repeated = std::mem::replace(&mut last_chain, b.source.clone()) == b.source;
         let has_lines_alike = match (&a.source, &b.source) {
-            (Some(a), Some(b)) if std::mem::replace(&mut last_chain, chain) == chain => {
-                a.first() == b.first()
-            }
+            (Some(a), Some(b)) if is_repeated => a.first() == b.first(),
             (a, b) => b.is_none() || a == b,
         };
         (a.address, &a.guard, &a.op) != (b.address, &b.guard, &b.op)

@@ -57,6 +57,10 @@ impl Region {
         })
     }
 
+    pub fn is_zeros(&self) -> bool {
+        self.pattern.is_empty() && self.patches.is_empty()
+    }
+
     pub fn bytes(&self, address_of: impl Fn(BufferIndex) -> u64) -> Vec<u8> {
         let size = self.size as usize;
         let mut bytes = match self.pattern.len() {

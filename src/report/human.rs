@@ -6,7 +6,10 @@ use std::path::Path;
 use miette::{GraphicalReportHandler, GraphicalTheme, MietteDiagnostic};
 use textwrap::{WordSeparator, WordSplitter};
 
-use super::{ABOUT_DEFAULT_TARGETS, Style, listed, name_of, printable, snippet, summary, targets_by_verb};
+use super::{
+    ABOUT_DEFAULT_TARGETS, Style, describe_fixed, listed, name_of, printable, snippet, summary,
+    targets_by_verb,
+};
 use crate::check::{ConfirmationOutcome, Fault, InputReport, KernelNames, Reported, faults};
 use crate::input::paths;
 use crate::ir::Target;
@@ -20,9 +23,11 @@ pub fn render(inputs: &[InputReport], style: Style) -> String {
     let (faults, names) = (faults(inputs), KernelNames::among(inputs));
     let shown = faults.iter().filter(|fault| style.shows(fault));
     let mut texts = snippet::Texts::default();
-    let mut text: String = shown
-        .map(|fault| diagnostic(fault, style, &mut texts) + &facts(fault, style, &names) + "\n")
-        .collect();
+    let fixed = style.fixed.iter().map(|fixed| {
+        printable(&format!("fixed: {}\n\n", describe_fixed(fixed).replacen('\n', "\n       ", 1)))
+    });
+    let shown = shown.map(|fault| diagnostic(fault, style, &mut texts) + &facts(fault, style, &names) + "\n");
+    let mut text: String = fixed.chain(shown).collect();
     text += &super::verdicts::summary(inputs, style.required);
     text += &summary(inputs, &faults, style);
     text
@@ -88,6 +93,10 @@ fn facts(fault: &Fault, style: Style, names: &KernelNames) -> String {
         add("see it hang", command, false);
     }
     add("help", &lead.finding.help, true);
+    if let Some(fix) = fault.fix() {
+        add(&format!("{} fix", name_of(fix.safety)), &format!("{}; {}", fix.summary, fix.proof), true);
+        fix.patches.iter().for_each(|patch| add("edit", patch.unified().replace('\r', "").trim_end(), false));
+    }
     if fault.input().has_default_targets {
         add("targets", ABOUT_DEFAULT_TARGETS, true);
     }

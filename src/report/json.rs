@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use crate::analysis::SiteKind;
-use crate::check::{Confirmation, InputReport, InputStatus, Reported, target_name};
-use crate::input::demangle;
+use crate::check::{self, Confirmation, InputReport, InputStatus, Replacement, Reported, target_name};
+use crate::input::{demangle, paths};
 use crate::ir::{SourceLine, Target};
-use crate::rules::{self, Effect, KernelVerdict, Role, Rule, Severity, SiteVerdict, Verdict};
+use crate::rules::{self, Effect, KernelVerdict, Role, Rule, Safety, Severity, SiteVerdict, Verdict};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -14,6 +14,31 @@ struct Document<'a> {
     inputs: Vec<Input<'a>>,
     findings: Vec<Finding<'a>>,
     kernels: Vec<Kernel<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    fixed: Vec<Fixed<'a>>,
+}
+
+#[derive(Serialize)]
+struct Fixed<'a> {
+    rule: Rule,
+    #[serde(flatten)]
+    place: &'a SourceLine,
+    fix: Fix<'a>,
+}
+
+#[derive(Serialize)]
+struct Fix<'a> {
+    summary: &'a str,
+    safety: Safety,
+    proof: &'a str,
+    edits: Vec<Edit>,
+}
+
+#[derive(Serialize)]
+struct Edit {
+    file: String,
+    #[serde(flatten)]
+    replacement: Replacement,
 }
 
 #[derive(Serialize)]
@@ -64,6 +89,8 @@ struct Finding<'a> {
     confirmation: Option<&'a Confirmation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reproducer: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fix: Option<Fix<'a>>,
 }
 
 #[derive(Serialize)]
@@ -77,10 +104,11 @@ struct Label<'a> {
     called_from: &'a [SourceLine],
 }
 
-pub fn document(inputs: &[InputReport]) -> impl Serialize {
+pub fn document<'a>(inputs: &'a [InputReport], fixed: &'a [check::Fixed]) -> impl Serialize {
     let findings = inputs.iter().flat_map(|input| input.findings.iter().map(|found| finding(input, found)));
     Document {
         version: 1,
+        fixed: fixed.iter().map(|it| Fixed { rule: it.rule, place: &it.place, fix: fix(&it.fix) }).collect(),
         inputs: inputs.iter().map(input).collect(),
         findings: findings.collect(),
         kernels: inputs
@@ -116,7 +144,18 @@ fn finding<'a>(input: &InputReport, found: &'a Reported) -> Finding<'a> {
         labels: finding.labels.iter().map(label).collect(),
         confirmation: found.confirmation.as_ref(),
         reproducer: found.reproducer.as_deref(),
+        fix: found.fix.as_ref().map(fix),
     }
+}
+
+fn fix(fix: &check::Fix) -> Fix<'_> {
+    let edits = fix.patches.iter().flat_map(|patch| {
+        patch
+            .replacements()
+            .into_iter()
+            .map(|replacement| Edit { file: paths::shown(&patch.file), replacement })
+    });
+    Fix { summary: &fix.summary, safety: fix.safety, proof: &fix.proof, edits: edits.collect() }
 }
 
 fn label(label: &rules::Label) -> Label<'_> {

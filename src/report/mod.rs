@@ -15,11 +15,12 @@ pub mod witness;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::check::{Fault, InputReport, InputStatus, KernelNames};
+use crate::check::{Fault, Fixed, InputReport, InputStatus, KernelNames};
 use crate::input::paths;
-use crate::ir::Target;
-use crate::rules::{Effect, Finding, Severity, Verdict};
+use crate::ir::{SourceLine, Target};
+use crate::rules::{Effect, Finding, Role, Safety, Severity, Verdict};
 pub use json::document;
+pub use snippet::Texts;
 
 const ABOUT_DEFAULT_TARGETS: &str = "these were the default targets; name those that you ship with \
                                      `--arch sm_80,sm_90`, or as `targets` in warplock.toml";
@@ -51,12 +52,22 @@ pub struct Style<'a> {
     pub root: &'a Path,
     /// Which of how many parts of the project was checked.
     pub shard: Option<(usize, usize)>,
+    /// What `--fix` did before this check.
+    pub fixed: &'a [Fixed],
 }
 
 impl Style<'_> {
     /// For text that goes to another program.
     pub fn plain(root: &Path) -> Style<'_> {
-        Style { color: false, width: 100, shown_from: Severity::Warning, required: None, root, shard: None }
+        Style {
+            color: false,
+            width: 100,
+            shown_from: Severity::Warning,
+            required: None,
+            root,
+            shard: None,
+            fixed: &[],
+        }
     }
 
     fn shows(self, fault: &Fault) -> bool {
@@ -74,7 +85,7 @@ impl Style<'_> {
 pub fn render(inputs: &[InputReport], format: Format, style: Style) -> String {
     match format {
         Format::Human => human::render(inputs, style),
-        Format::Json => pretty_json(&document(inputs)),
+        Format::Json => pretty_json(&document(inputs, style.fixed)),
         Format::Concise => concise::render(inputs, style),
         Format::Sarif => sarif::render(inputs, style),
         Format::Github => github::render(inputs, style),
@@ -83,7 +94,7 @@ pub fn render(inputs: &[InputReport], format: Format, style: Style) -> String {
 }
 
 /// The name that a value has in JSON, which the other formats use too.
-fn name_of(value: impl serde::Serialize) -> String {
+pub fn name_of(value: impl serde::Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
 }
 
@@ -118,7 +129,7 @@ fn targets_by_verb(fault: &Fault) -> BTreeMap<&'static str, Vec<Target>> {
 }
 
 /// A fault's message with its kernels and targets, for the formats that have no room for more.
-fn headline(fault: &Fault, names: &KernelNames) -> String {
+pub fn headline(fault: &Fault, names: &KernelNames) -> String {
     let targets =
         targets_by_verb(fault).into_iter().map(|(verb, targets)| format!("; {verb} {}", listed(targets, 8)));
     format!(
@@ -127,6 +138,32 @@ fn headline(fault: &Fault, names: &KernelNames) -> String {
         listed(fault.short_kernels(names), 2),
         targets.collect::<String>()
     )
+}
+
+/// A line of a fault, or one that leads to it.
+pub struct Related {
+    pub place: SourceLine,
+    pub message: String,
+    /// None for a call.
+    role: Option<Role>,
+}
+
+pub fn related_places(fault: &Fault) -> Vec<Related> {
+    let mut related = Vec::new();
+    for label in fault.labels() {
+        let name = name_of(label.role);
+        related.extend(label.source.into_iter().enumerate().map(|(depth, place)| match depth {
+            0 => Related { place, message: format!("{name}: {}", label.message), role: Some(label.role) },
+            _ => Related { place, message: format!("this call leads to the {name}"), role: None },
+        }));
+    }
+    related
+}
+
+/// The place, the edit and its proof.
+pub fn describe_fixed(Fixed { rule, place, fix }: &Fixed) -> String {
+    let guess = if fix.safety == Safety::Unsafe { " (a guess: read the edit)" } else { "" };
+    format!("{}:{}: {rule}: {}{guess}\n{}", place.file, place.line, fix.summary, fix.proof)
 }
 
 /// A finding's help, for the formats that have one field for all advice.

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::line_hash::LineHashes;
 use super::snippet::Texts;
-use super::{Style, advice, headline, name_of, pretty_json};
-use crate::check::{Fault, InputReport, InputStatus, KernelNames, faults};
+use super::{Related, Style, advice, headline, name_of, pretty_json, related_places};
+use crate::check::{Fault, Fix, InputReport, InputStatus, KernelNames, Patch, Replacement, faults};
 use crate::input::paths;
 use crate::ir::SourceLine;
 use crate::rules::Rule;
@@ -85,21 +85,13 @@ impl Writer<'_> {
     fn result(&mut self, fault: &Fault) -> Value {
         let finding = &fault.lead().finding;
         let (mut related, mut links) = (Vec::new(), Vec::new());
-        for label in fault.labels() {
-            let role = name_of(label.role);
-            for (depth, place) in label.source.iter().enumerate() {
-                let (text, link) = match depth {
-                    0 => (format!("{role}: {}", label.message), format!("{role} at line {}", place.line)),
-                    _ => {
-                        (format!("this call leads to the {role}"), format!("called from line {}", place.line))
-                    }
-                };
-                // GitHub shows only those that the message links to.
-                links.push(format!("[{link}]({})", related.len()));
-                let mut entry = self.location(place);
-                (entry["id"], entry["message"]) = (json!(related.len()), json!({ "text": literal(&text) }));
-                related.push(entry);
-            }
+        for Related { place, message, role } in related_places(fault) {
+            let link = role.map_or("called from".to_owned(), |role| format!("{} at", name_of(role)));
+            // GitHub shows only those that the message links to.
+            links.push(format!("[{link} line {}]({})", place.line, related.len()));
+            let mut entry = self.location(&place);
+            (entry["id"], entry["message"]) = (json!(related.len()), json!({ "text": literal(&message) }));
+            related.push(entry);
         }
         let mut paragraphs = vec![literal(&headline(fault, &self.names))];
         paragraphs.extend((!links.is_empty()).then(|| format!("See {}.", links.join(", "))));
@@ -112,7 +104,7 @@ impl Writer<'_> {
         // Two faults with one line hash would be one alert.
         let line_hash = place.filter(|&place| self.taken.insert((finding.rule, place.clone())));
         let line_hash = line_hash.and_then(|place| self.line_hash(place));
-        json!({
+        let mut result = json!({
             "ruleId": finding.rule,
             "level": finding.severity,
             "message": { "text": paragraphs.join("\n\n") },
@@ -126,7 +118,33 @@ impl Writer<'_> {
                 "kernels": fault.kernels(),
                 "targets": fault.targets().keys().map(ToString::to_string).collect::<Vec<_>>(),
             },
+        });
+        if let Some(fix) = fault.fix() {
+            result["fixes"] = json!([self.fix(fix)]);
+        }
+        result
+    }
+
+    fn fix(&self, fix: &Fix) -> Value {
+        let replacement = |Replacement { start, end, text }| {
+            json!({
+                "deletedRegion": { "startLine": start.line, "startColumn": start.column, "endLine": end.line, "endColumn": end.column },
+                "insertedContent": { "text": text },
+            })
+        };
+        let change = |patch: &Patch| {
+            let replacements: Vec<_> = patch.replacements().into_iter().map(replacement).collect();
+            json!({ "artifactLocation": self.artifact(&patch.file), "replacements": replacements })
+        };
+        json!({
+            "description": { "text": literal(&format!("{}; {}", fix.summary, fix.proof)) },
+            "artifactChanges": fix.patches.iter().map(change).collect::<Vec<_>>(),
+            "properties": { "safety": fix.safety },
         })
+    }
+
+    fn artifact(&self, file: &Path) -> Value {
+        json!({ "uri": paths::as_uri(paths::from_root(file, self.style.root).as_ref()) })
     }
 
     fn line_hash(&mut self, place: &SourceLine) -> Option<String> {
@@ -145,7 +163,7 @@ impl Writer<'_> {
     fn location_in(&self, file: &Path, line: u32, columns: Option<(usize, usize)>) -> Value {
         let (start, end) = columns.unwrap_or((1, 1));
         json!({ "physicalLocation": {
-            "artifactLocation": { "uri": uri(&paths::from_root(file, self.style.root)) },
+            "artifactLocation": self.artifact(file),
             "region": { "startLine": line, "startColumn": start, "endLine": line, "endColumn": end },
         } })
     }
@@ -154,20 +172,4 @@ impl Writer<'_> {
 /// Text that stays text: braces would make placeholders of it, and brackets a link.
 fn literal(text: &str) -> String {
     text.replace('{', "{{").replace('}', "}}").replace("](", "] (")
-}
-
-fn uri(file: &str) -> String {
-    let encode = |byte: u8| {
-        if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-            char::from(byte).to_string()
-        } else {
-            format!("%{byte:02X}")
-        }
-    };
-    let encoded: String = file.bytes().map(encode).collect();
-    if Path::new(file).is_absolute() {
-        format!("file:///{}", encoded.trim_start_matches('/'))
-    } else {
-        encoded
-    }
 }

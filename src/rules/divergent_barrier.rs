@@ -3,15 +3,24 @@
 use std::rc::Rc;
 
 use super::scene::event_at;
-use super::{Definition, Draft, Effect, Missed, Page, Role, Scene, Severity, Symptom};
+use super::{
+    Counted, Definition, Draft, Effect, Finding, Miscount, Missed, Page, Repair, Role, Safety, Scene,
+    Severity, Symptom,
+};
 use crate::analysis::{Action, Arrival, Basis, EventId, Kernel, Needs, ValueId, Warp};
 use crate::ir::{Reconvergence, WARP_SIZE};
 use crate::sim::Place;
+use crate::syntax::{Edit, Sources, recounted, with_barrier_lifted};
 
 pub(super) const RULE: Definition = Definition {
     check,
     in_run,
     symptom: Symptom::Meeting,
+    repair: Some(Repair {
+        safety: Safety::Unsafe,
+        summary: "let every thread come to the barrier and guard only the work, or correct its count",
+        propose,
+    }),
     page: Page {
         summary: "A block or named barrier that some live threads do not reach, reach elsewhere, or cannot fill",
         what: "- Lanes of one warp that wait at different barriers, as after a bounds check or a loop that some lanes run\n  \
@@ -156,10 +165,16 @@ fn cannot_fill(kernel: &Kernel, event: EventId) -> Option<Draft> {
         "this barrier waits for {count} threads, but at most {most} can arrive, whatever the block size"
     );
     (most > 0).then(|| {
-        Draft::hang(Severity::Error, message, COUNT_HELP).label(
-            Role::Barrier,
-            flow[event].point,
-            "it never fills",
-        )
+        Draft::hang(Severity::Error, message, COUNT_HELP)
+            .with_miscount(Miscount { of: Counted::Arrivals, expected: count, got: most })
+            .label(Role::Barrier, flow[event].point, "it never fills")
     })
+}
+
+fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
+    let (barriers, branch) = (finding.each(Role::Barrier, sources), finding.frames(Role::Branch, sources));
+    match finding.miscount {
+        Some(Miscount { expected, got, .. }) => recounted(&barriers.concat(), expected, got, true, |_| true),
+        None => barriers.iter().flat_map(|barrier| with_barrier_lifted(sources, barrier, &branch)).collect(),
+    }
 }

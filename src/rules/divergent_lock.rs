@@ -1,15 +1,21 @@
 //! Lanes of one warp contend for a lock, and the winner cannot reach its release.
 
-use super::{Definition, Draft, Page, Role, Scene, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Scene, Severity, Symptom};
 use crate::analysis::{Contention, Escape, Kernel, Lock, Rivals, Wait};
 use crate::cfg::End;
 use crate::ir::{FunctionKind, Op};
 use crate::sim::{Group, State};
+use crate::syntax::{Edit, Sources, taken_in_turns};
 
 pub(super) const RULE: Definition = Definition {
     check,
     in_run,
     symptom: Symptom::StarvedHolder,
+    repair: Some(Repair {
+        safety: Safety::Safe,
+        summary: "let the lanes of a warp enter the critical section in turn",
+        propose,
+    }),
     page: Page {
         summary: "Lanes of one warp contend for a lock, and the winner cannot reach its release while the losers spin",
         what: "A loop that takes a word and retries until it succeeds, where two lanes of one warp can want the same\n\
@@ -135,4 +141,10 @@ fn in_run(scene: &Scene) -> Option<Draft> {
         "one lane wins the lock here, and the others never give way",
     );
     Some(draft.label(role, scene.point(&winner.place), "the winner is parked here"))
+}
+
+fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
+    let [acquire, spin, release] =
+        [Role::Acquire, Role::Spin, Role::Release].map(|role| finding.frames(role, sources));
+    taken_in_turns(sources, &acquire, &spin, &release)
 }

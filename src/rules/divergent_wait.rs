@@ -9,6 +9,7 @@ pub(super) const RULE: Definition = Definition {
     check,
     in_run,
     symptom: Symptom::StarvedWriter,
+    repair: None,
     page: Page {
         summary: "A lane waits for a write by another lane of its warp, which cannot run meanwhile",
         what: "A loop that polls a flag, a ticket or a queue, where the write that would end it is made by another lane of\n\

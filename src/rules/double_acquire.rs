@@ -7,6 +7,7 @@ pub(super) const RULE: Definition = Definition {
     check,
     in_run,
     symptom: Symptom::Spin,
+    repair: None,
     page: Page {
         summary: "A thread that holds a lock waits for a word that is, or may be, that same lock",
         what: "A second acquire under a first, where both addresses are the same (an error) or are equal for some data, as\n\

@@ -1,6 +1,6 @@
 //! A finding as a rule writes it, in terms of points.
 
-use super::{Effect, Finding, Label, Role, Rule, Severity};
+use super::{Effect, Finding, Label, Miscount, Role, Rule, Severity};
 use crate::analysis::{Flow, Parting};
 use crate::cfg::Point;
 use crate::ir::FunctionKind;
@@ -11,6 +11,7 @@ pub(super) struct Draft {
     message: String,
     help: &'static str,
     labels: Vec<(Role, Point, String)>,
+    miscount: Option<Miscount>,
 }
 
 impl Severity {
@@ -21,7 +22,14 @@ impl Severity {
 
 impl Draft {
     pub fn hang(severity: Severity, message: impl Into<String>, help: &'static str) -> Draft {
-        Draft { severity, effect: Effect::Hang, message: message.into(), help, labels: Vec::new() }
+        Draft {
+            severity,
+            effect: Effect::Hang,
+            message: message.into(),
+            help,
+            labels: Vec::new(),
+            miscount: None,
+        }
     }
 
     pub fn wrong_result(severity: Severity, message: impl Into<String>, help: &'static str) -> Draft {
@@ -30,6 +38,10 @@ impl Draft {
 
     pub fn with_effect(self, effect: Effect) -> Draft {
         Draft { effect, ..self }
+    }
+
+    pub fn with_miscount(self, miscount: Miscount) -> Draft {
+        Draft { miscount: Some(miscount), ..self }
     }
 
     /// The first label is the place of the finding.
@@ -68,7 +80,7 @@ impl Draft {
                 source: flow.cfg.source(point),
             }
         };
-        let Draft { mut severity, effect, mut message, help, labels } = self;
+        let Draft { mut severity, effect, mut message, help, labels, miscount } = self;
         if flow.root().kind == FunctionKind::Device {
             severity = severity.min(Severity::Warning);
             message += " (assuming that all lanes call this function with the same arguments)";
@@ -82,6 +94,7 @@ impl Draft {
             message,
             help: help.to_owned(),
             labels,
+            miscount,
             shown_by: None,
         }
     }

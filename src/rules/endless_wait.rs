@@ -7,6 +7,7 @@ pub(super) const RULE: Definition = Definition {
     check: |_| Vec::new(),
     in_run,
     symptom: Symptom::Spin,
+    repair: None,
     page: Page {
         summary: "A wait that nothing will satisfy, however the lanes are scheduled",
         what: "A hang that the search runs into and that no other rule describes: a flag that no live thread sets, a count\n\

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{KernelVerdict, Rule};
+use super::{KernelVerdict, Miscount, Rule};
 use crate::ir::SourceLine;
 use crate::launch::LaunchOptions;
 use crate::sim;
@@ -75,6 +75,7 @@ pub struct Finding {
     pub help: String,
     /// Never empty; the first is the place of the finding.
     pub labels: Vec<Label>,
+    pub miscount: Option<Miscount>,
     pub shown_by: Option<ShownBy>,
 }
 

@@ -8,6 +8,7 @@ pub(super) const RULE: Definition = Definition {
     check,
     in_run: |_| None,
     symptom: Symptom::StarvedHolder,
+    repair: None,
     page: Page {
         summary: "A lock that works on this target only through a YIELD or through the layout that this compiler chose",
         what: "A lock that lanes of one warp contend for and that does not hang in this build: either its loop gives way,\n\

@@ -7,6 +7,7 @@ pub(super) const RULE: Definition = Definition {
     check,
     in_run: |_| None,
     symptom: Symptom::Spin,
+    repair: None,
     page: Page {
         summary: "A wait on another block, which needs all blocks resident",
         what: "A wait on a global word that another block writes, such as a hand-made grid barrier or a chained scan. Locks\n\

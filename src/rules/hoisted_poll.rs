@@ -1,14 +1,20 @@
 //! A wait that no longer reads memory.
 
-use super::{Definition, Draft, Page, Role, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Severity, Symptom};
 use crate::analysis::{Action, EventId, Flow, Kernel, Termination, Value, ValueId, Wait};
 use crate::cfg::{End, Point};
 use crate::ir::{Coherence, Prim, Scope, Space};
+use crate::syntax::{Edit, Frame, Kind, Node, Sources, is_atomic};
 
 pub(super) const RULE: Definition = Definition {
     check,
     in_run: |_| None,
     symptom: Symptom::BlindSpin,
+    repair: Some(Repair {
+        safety: Safety::Safe,
+        summary: "read the word through a `volatile` pointer",
+        propose,
+    }),
     page: Page {
         summary: "A wait that no longer reads memory",
         what: "Three things that become of `while (*flag == 0) {}` when the read is an ordinary one:\n\n\
@@ -174,4 +180,69 @@ pub(super) fn deleted(before: &Kernel, after: &Kernel) -> Vec<Draft> {
         )
     };
     before.waits.iter().filter(is_gone).map(report).collect()
+}
+
+/// All that the wait reads, and failing that, as where one of them is a struct, each read alone.
+fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
+    let Some(&frame) = finding.frames(Role::Wait, sources).first() else { return Vec::new() };
+    let edits: Vec<_> = polled(frame).into_iter().filter_map(as_volatile).collect();
+    let singles = edits.iter().map(|edit| vec![edit.clone()]);
+    [edits.clone()].into_iter().chain(singles).collect()
+}
+
+/// The reads on the line, and those in the condition of its loop. An index is not waited for.
+fn polled(frame: Frame) -> Vec<Node> {
+    let is_read = |node: Node| {
+        let mut inner =
+            std::iter::successors(Some(node), |it| it.field("argument").filter(|_| it.kind() == Kind::Field));
+        inner.any(|it| it.is_access() || it.kind() == Kind::Identifier && it.names_shared_memory())
+            || node.callee() == Some("__ldg")
+    };
+    let is_value = |node: &Node| {
+        node.parent().is_some_and(|parent| match parent.kind() {
+            Kind::Assignment => parent.field("right") == Some(*node),
+            Kind::Call | Kind::Pointer => false,
+            _ => parent.field("declarator") != Some(*node),
+        })
+    };
+    let spots = frame.spots(|_| false);
+    let around = spots
+        .iter()
+        .find_map(|spot| spot.ancestors().find(|it| it.is_loop()))
+        .or(spots.iter().copied().find(|it| it.is_loop()));
+    let condition = around.and_then(Node::condition);
+    let is_meant =
+        |node: &Node| node.lines().contains(&frame.line) || condition.is_some_and(|it| it.contains(*node));
+    let scopes = around.map_or(spots, |around| vec![around]);
+    let is_entered =
+        |node: Node| !is_read(node) && node.kind() != Kind::Pointer && !node.callee().is_some_and(is_atomic);
+    let mut reads: Vec<_> = scopes
+        .into_iter()
+        .flat_map(|scope| scope.search(is_entered))
+        .filter(|&it| is_read(it))
+        .filter(is_value)
+        .filter(is_meant)
+        .collect();
+    reads.sort_by_key(|read| read.range().start);
+    reads.dedup();
+    reads
+}
+
+fn as_volatile(read: Node) -> Option<Edit> {
+    let pointer = match read.kind() {
+        Kind::Call => Some(*read.arguments().first()?),
+        _ => read.field("argument").filter(|_| read.kind() == Kind::Pointer),
+    };
+    let (address, word, spelled) = match pointer {
+        Some(pointer) if pointer.operator() == Some("&") && pointer.kind() == Kind::Pointer => {
+            let word = pointer.field("argument")?;
+            (pointer.text().to_owned(), word.text().to_owned(), word.spelled_type(0))
+        }
+        Some(pointer) => {
+            (pointer.as_operand(), format!("*{}", pointer.as_operand()), pointer.spelled_type(1))
+        }
+        None => (format!("&{}", read.text()), read.text().to_owned(), read.spelled_type(0)),
+    };
+    let kind = spelled.map_or_else(|| format!("__typeof__({word})"), str::to_owned);
+    Some(read.replaced_by(format!("*(volatile {kind}*){address}")))
 }

@@ -1,13 +1,19 @@
 //! A path from an acquire to the exit without its release.
 
-use super::{Definition, Draft, Page, Role, Scene, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Scene, Severity, Symptom};
 use crate::analysis::{Kernel, Lock};
 use crate::ir::FunctionKind;
+use crate::syntax::{Edit, Kind, Node, Sources, insert_before, is_atomic, replace, sections};
 
 pub(super) const RULE: Definition = Definition {
     check,
     in_run,
     symptom: Symptom::Spin,
+    repair: Some(Repair {
+        safety: Safety::Unsafe,
+        summary: "release the lock on the path that skipped it",
+        propose,
+    }),
     page: Page {
         summary: "A path from an acquire to the exit without its release",
         what: "A lock that its holder releases on some paths but not on another, as after an early `return`, `break` or\n\
@@ -87,4 +93,68 @@ fn in_run(scene: &Scene) -> Option<Draft> {
         "the lock is taken here, and the holder exits with it",
     );
     Some(draft.label(Role::Wait, (poll != acquire).then_some(poll), "the next one to want it spins here"))
+}
+
+fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
+    let [acquire, release] = [Role::Acquire, Role::Release].map(|role| finding.frames(role, sources));
+    let Some(&[first, last]) = sections(&acquire, &release).first() else { return Vec::new() };
+    let spots = release.iter().filter_map(|frame| frame.spots(is_atomic).pop());
+    let Some(unlock) = { spots }.find(|&spot| last.contains(spot)).and_then(|spot| spot.statements().next())
+    else {
+        return Vec::new();
+    };
+    at_each_exit(sources, first, unlock).into_iter().chain(on_fewer_conditions(last, unlock)).collect()
+}
+
+/// `unlock` with the fences just before it.
+fn with_fences(unlock: Node) -> Vec<Node> {
+    let mut statements = unlock.siblings();
+    statements.truncate(statements.iter().position(|&it| it == unlock).unwrap_or(0) + 1);
+    let fences =
+        statements.iter().rev().skip(1).take_while(|it| it.text().starts_with("__threadfence")).count();
+    statements.split_off(statements.len() - 1 - fences)
+}
+
+fn at_each_exit(sources: &Sources, acquire: Node, unlock: Node) -> Option<Vec<Edit>> {
+    let code = with_fences(unlock).iter().map(|it| it.text()).collect::<Vec<_>>().join("\n");
+    let section = acquire.siblings().into_iter().filter(|it| it.range().start >= acquire.range().end);
+    let is_early = |exit: &Node| exit.range().start < unlock.range().start;
+    let mut edits = Vec::new();
+    for exit in section.flat_map(Node::exits).filter(is_early) {
+        let mut earlier = exit.siblings().into_iter().take_while(|&it| it != exit);
+        if earlier.any(|it| it.text() == unlock.text()) {
+            continue;
+        }
+        edits.extend(
+            match exit.children().pop().filter(|value| exit.kind() == Kind::Return && !value.is_harmless()) {
+                // What it returns may be what the lock guards.
+                Some(value) => {
+                    let name = sources.fresh_name("result", exit);
+                    let ending = exit.quoted(&[value.replaced_by(&name)])?;
+                    replace(exit, exit, &format!("auto {name} = {};\n{code}\n{ending}", value.text()))
+                }
+                None => insert_before(exit, &code),
+            },
+        );
+    }
+    Some(edits)
+}
+
+/// Where `unlock` is in a branch of `holder`: without one part of the condition, or after the branch.
+fn on_fewer_conditions(holder: Node, unlock: Node) -> Vec<Vec<Edit>> {
+    let is_only_branch = holder.kind() == Kind::If && holder.otherwise().is_none();
+    let Some((condition, body)) = holder.condition().zip(holder.body()).filter(|_| is_only_branch) else {
+        return Vec::new();
+    };
+    let (moved, contents) = (with_fences(unlock), body.contents());
+    if contents == moved {
+        let parts = ["left", "right"].into_iter().filter(|_| condition.operator() == Some("&&"));
+        return parts
+            .filter_map(|side| Some(vec![condition.replaced_by(condition.field(side)?.text())]))
+            .collect();
+    }
+    let Some(kept) = contents.strip_suffix(&moved[..]).and_then(<[_]>::last) else { return Vec::new() };
+    let shortened = holder.quoted(&[unlock.edit(kept.range().end..unlock.range().end, "")]);
+    let code = moved.iter().map(|it| it.text()).collect::<Vec<_>>().join("\n");
+    Vec::from_iter(shortened.map(|branch| replace(holder, holder, &format!("{branch}\n{code}"))))
 }

@@ -1,6 +1,6 @@
 //! A rule's manual page, from which both `docs/rules` and `warplock explain RULE` are made.
 
-use super::Rule;
+use super::{Rule, Safety};
 
 pub(super) struct Page {
     /// One line, without a full stop.
@@ -28,10 +28,14 @@ impl Rule {
     pub fn page(self) -> String {
         let Page { summary, what, why, target, faulty, fix, fixed } = self.definition().page;
         let (faulty, fixed) = (faulty.trim(), fixed.trim());
+        let repair = self.repair().map_or(String::new(), |repair| {
+            let options = if repair.safety == Safety::Safe { "--fix" } else { "--fix --unsafe-fixes" };
+            format!("\n`check {options}` tries to {}.\n", repair.summary)
+        });
         format!(
             "# {self}\n\n{summary}.\n\n## What it reports\n\n{what}\n\n## Why it matters\n\n{why}\n\n\
              ## Example\n\nReported with `--arch {target}`:\n\n```cuda\n{faulty}\n```\n\n\
-             ## Fix\n\n{fix}\n\n```cuda\n{fixed}\n```\n"
+             ## Fix\n\n{fix}\n\n```cuda\n{fixed}\n```\n{repair}"
         )
     }
 }

@@ -9,6 +9,7 @@ pub(super) const RULE: Definition = Definition {
     check,
     in_run: |_| None,
     symptom: Symptom::Meeting,
+    repair: None,
     page: Page {
         summary: "A split warp reaches a barrier with no reconvergence before it, on a GPU whose barriers count warps",
         what: "On Fermi to Pascal: a branch that depends on the thread, after which both sides come to the same barrier\n\

@@ -1,4 +1,4 @@
-//! The rules: one file each, with its check, messages and manual page.
+//! The rules: one file each, with its check, messages, repair and manual page.
 
 mod calls;
 mod divergent_barrier;
@@ -19,6 +19,7 @@ mod manual;
 mod missing_reconvergence;
 mod narrow_scope;
 mod pipeline_stall;
+mod repair;
 mod running;
 mod scene;
 mod symptom;
@@ -38,6 +39,8 @@ use draft::Draft;
 pub use driver::{Brief, check_module, deleted_waits};
 pub use finding::*;
 use manual::Page;
+pub use repair::Safety;
+use repair::{Counted, Miscount, Repair};
 use scene::{Missed, Scene};
 pub use symptom::Symptom;
 pub use twins::Twins;
@@ -78,6 +81,7 @@ struct Definition {
     /// Describes a hang that the search found, if it is of this rule's kind.
     in_run: fn(&Scene) -> Option<Draft>,
     symptom: Symptom,
+    repair: Option<Repair>,
 }
 
 impl Rule {

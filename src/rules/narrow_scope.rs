@@ -1,13 +1,15 @@
 //! A block-scope lock or atomic that guards what several blocks touch.
 
-use super::{Definition, Draft, Page, Role, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Severity, Symptom};
 use crate::analysis::{Alias, EventId, Holder, Kernel, Lock};
 use crate::ir::{Coherence, Scope, Space, Special};
+use crate::syntax::{Edit, Kind, Node, Sources, is_atomic};
 
 pub(super) const RULE: Definition = Definition {
     check,
     in_run: |_| None,
     symptom: Symptom::LostUpdate,
+    repair: Some(Repair { safety: Safety::Safe, summary: "use device scope", propose }),
     page: Page {
         summary: "A block-scope lock or atomic guarding what several blocks touch",
         what: "An atomic with block scope (`atomicAdd_block`, `cuda::thread_scope_block`) on a global word that does not\n\
@@ -89,4 +91,46 @@ fn lock_of_one_block(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
     .label(Role::Acquire, flow[acquire].point, "this keeps out only threads of the same block")
     .label(Role::Access, flow[*update].point, "every block updates this word");
     Some(draft)
+}
+
+/// The atomics on this word, then all in its function, then all in its file. A wider scope only costs time.
+fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
+    let frames = finding.frames(finding.labels[0].role, sources);
+    let Some((frame, function)) = frames.first().and_then(|&it| Some((it, it.function()?))) else {
+        return Vec::new();
+    };
+    let spots = frame.spots(is_atomic);
+    let word = spots.iter().find_map(|spot| spot.arguments().first().map(|it| it.text()));
+    let is_lock = spots.iter().any(|spot| spot.statements().next().is_some_and(Node::is_loop));
+    let object = spots.iter().find_map(|spot| spot.field("function")?.field("argument")?.definition());
+    let is_on_word = |name: &Node| match name.parent().filter(|it| it.kind() == Kind::Call) {
+        Some(call) => call.arguments().first().map_or(is_lock, |it| Some(it.text()) == word),
+        None => {
+            name.lines().contains(&frame.line)
+                || object.is_some_and(|(declaration, _)| declaration.contains(*name))
+        }
+    };
+    vec![
+        function
+            .source
+            .root()
+            .descendants()
+            .filter(|it| function.contains(*it) || object.is_some_and(|(own, _)| own.contains(*it)))
+            .filter(is_on_word)
+            .filter_map(widened)
+            .collect(),
+        function.descendants().filter_map(widened).collect(),
+        function.source.root().descendants().filter_map(widened).collect(),
+    ]
+}
+
+fn widened(name: Node) -> Option<Edit> {
+    let narrow = name.text().strip_suffix("_block").filter(|_| name.children().is_empty())?;
+    // A barrier or a pipeline of device scope would be another thing.
+    let is_of_atomic =
+        || name.ancestors().take(5).any(|it| it.text().contains("atomic") || it.text().contains("semaphore"));
+    match narrow {
+        "thread_scope" if is_of_atomic() => Some(name.replaced_by("thread_scope_device")),
+        _ => (narrow == "__threadfence" || narrow.starts_with("atomic")).then(|| name.replaced_by(narrow)),
+    }
 }

@@ -2,15 +2,20 @@
 
 use std::fmt::Write;
 
-use super::{Definition, Effect, Finding, Label, Page, Role, Rule, Severity, ShownBy, Symptom};
+use super::{
+    Counted, Definition, Effect, Finding, Label, Miscount, Page, Repair, Role, Rule, Safety, Severity,
+    ShownBy, Symptom,
+};
 use crate::ir::{Function, SourceLine};
 use crate::search::pipeline::{Account, Cause, Condition, Name, Signal, Stall, Wait, Warps};
 use crate::sim::{Barrier, Place, Refusal};
+use crate::syntax::{Edit, Sources, recounted};
 
 pub(super) const RULE: Definition = Definition {
     check: |_| Vec::new(),
     in_run: |_| None,
     symptom: Symptom::Stall,
+    repair: Some(Repair { safety: Safety::Unsafe, summary: "make the barrier expect what it gets", propose }),
     page: Page {
         summary: "A phase of an mbarrier, named barrier or cluster barrier that never completes, or is missed",
         what: "A wait in a pipeline that nothing ends: too few or too many arrivals or bytes, a wrong parity, a role that makes\n\
@@ -88,6 +93,7 @@ pub(super) fn finding(kernel: &Function, stall: &Stall) -> Finding {
         message: words.arithmetic() + &words.chain() + &condition(stall),
         help: help(&account.cause).to_owned(),
         labels: waits.chain(signals).chain(init).collect(),
+        miscount: miscount(&account.cause),
         shown_by: stall.is_reproduced.then(|| ShownBy {
             launch: stall.launch.to_options(),
             schedule: stall.options.schedule(),
@@ -372,5 +378,35 @@ impl<'a> Words<'a> {
             let _ = write!(text, ", which needs {}", self.who(&waits[0].warps));
         }
         text
+    }
+}
+
+fn miscount(cause: &Cause) -> Option<Miscount> {
+    let (of, expected, got) = match *cause {
+        Cause::Arrivals { expected, got } => (Counted::Arrivals, expected, got),
+        Cause::Bytes { expected, got } => (Counted::Bytes, expected, got),
+        Cause::Refused { refusal: Refusal::BlockExited | Refusal::CountsDiffer, .. } => return None,
+        Cause::Refused { expected, pending, arrivals, .. } => {
+            (Counted::Arrivals, expected, expected.saturating_sub(pending).saturating_add(arrivals))
+        }
+        _ => return None,
+    };
+    (got > 0 && expected > 0).then_some(Miscount { of, expected, got })
+}
+
+fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
+    let Some(Miscount { of, expected, got }) = finding.miscount else { return Vec::new() };
+    let [init, signals, waits] =
+        [Role::Barrier, Role::Release, Role::Wait].map(|role| finding.each(role, sources).concat());
+    match of {
+        // The size of a copy is not to be made to fit.
+        Counted::Bytes => recounted(&signals, expected, got, false, |callee| {
+            callee.contains("expect") || callee.ends_with("arrive_tx")
+        }),
+        // A named barrier is told its count by each who comes.
+        Counted::Arrivals if init.is_empty() => {
+            recounted(&[signals, waits].concat(), expected, got, true, |_| true)
+        }
+        Counted::Arrivals => recounted(&init, expected, got, true, |_| true),
     }
 }

@@ -11,6 +11,7 @@ pub(super) const RULE: Definition = Definition {
     check,
     in_run,
     symptom: Symptom::Meeting,
+    repair: None,
     page: Page {
         summary: "A barrier or warp sync under a lock, which waits for threads that are spinning on that lock",
         what: "A barrier between an acquire and its release when two threads of the block contend for the lock, or a warp\n\

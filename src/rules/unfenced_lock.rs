@@ -1,13 +1,19 @@
 //! Plain accesses that nothing holds inside their critical section.
 
-use super::{Definition, Draft, Page, Role, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Severity, Symptom};
 use crate::analysis::{Action, Alias, EventId, Flow, Holder, Kernel, Lock, Memory, Sources};
 use crate::ir::{Coherence, Scope, Space};
+use crate::syntax::{self, Edit, Frame, Kind, Node, insert_after, insert_before, is_atomic};
 
 pub(super) const RULE: Definition = Definition {
     check,
     in_run: |_| None,
     symptom: Symptom::LostUpdate,
+    repair: Some(Repair {
+        safety: Safety::Safe,
+        summary: "put a fence after the acquire and before the release",
+        propose,
+    }),
     page: Page {
         summary: "Plain accesses in a critical section that no fence or acquire/release ordering holds inside it",
         what: "Under a lock, a plain read of global data that the kernel also writes, with no fence since the acquire; or a\n\
@@ -128,4 +134,81 @@ fn is_guarded(flow: &Flow, access: &Memory, lock: &Memory) -> bool {
             && flow.alias(lock, other) != Alias::Same
     };
     access.writes() && is_common || flow.accesses().any(|(_, other)| is_counterpart(other))
+}
+
+const FENCE: &str = "__threadfence();";
+
+/// Beside the lock's own operations, or else beside the accesses.
+fn propose(finding: &Finding, sources: &syntax::Sources) -> Vec<Vec<Edit>> {
+    let [acquire, release] = [Role::Acquire, Role::Release].map(|role| finding.frames(role, sources));
+    let mut accesses = finding.each(Role::Access, sources);
+    let write =
+        finding.labels.iter().any(|label| label.role == Role::Release).then(|| accesses.pop()).flatten();
+    let read = accesses.pop();
+    let at_lock = || {
+        let opening = if read.is_some() { after_the_acquire(*acquire.first()?)? } else { Vec::new() };
+        let closing = if write.is_some() { before_each_release(*release.first()?)? } else { Vec::new() };
+        Some([opening, closing].concat())
+    };
+    let at_accesses = || {
+        let mut edits = Vec::new();
+        if let Some(read) = &read {
+            edits
+                .extend(fence_before(syntax::sections(&acquire, read).into_iter().find(|[a, b]| a != b)?[1]));
+        }
+        if let Some(write) = &write {
+            edits.extend(fence_before(
+                syntax::sections(write, &release).into_iter().find(|[a, b]| a != b)?[1],
+            ));
+        }
+        Some(edits)
+    };
+    let is_device_code =
+        |frame: &&Frame| frame.function().is_some_and(|it| !it.is_in_function_with("__host__"));
+    acquire
+        .first()
+        .filter(is_device_code)
+        .into_iter()
+        .flat_map(|_| [at_lock(), at_accesses()])
+        .flatten()
+        .collect()
+}
+
+fn after_the_acquire(frame: Frame) -> Option<Vec<Edit>> {
+    let spot = *frame.spots(is_atomic).first()?;
+    let statement = spot.statements().next()?;
+    // The section may lie inside the loop, in the branch of the winner.
+    let work = statement
+        .body()
+        .filter(|_| statement.kind() == Kind::If)
+        .map(Node::contents)
+        .filter(|work| work.len() > 1);
+    if let Some(work) = work {
+        return Some(widened(work.first()).unwrap_or_else(|| insert_before(work[0], FENCE)));
+    }
+    let spin = spot.statements().find(|it| it.is_loop())?;
+    Some(
+        widened(spin.siblings().iter().skip_while(|&&it| it != spin).nth(1))
+            .unwrap_or_else(|| insert_after(spin, FENCE)),
+    )
+}
+
+fn before_each_release(frame: Frame) -> Option<Vec<Edit>> {
+    let release = frame.spots(is_atomic).pop()?.statements().next()?;
+    let copies =
+        release.function()?.descendants().filter(|it| it.is_statement() && it.text() == release.text());
+    Some(copies.flat_map(fence_before).collect())
+}
+
+fn fence_before(statement: Node) -> Vec<Edit> {
+    let earlier = statement.siblings().into_iter().take_while(|&it| it != statement).last();
+    match earlier {
+        Some(earlier) if earlier.text() == FENCE => Vec::new(),
+        _ => widened(earlier.as_ref()).unwrap_or_else(|| insert_before(statement, FENCE)),
+    }
+}
+
+/// If `statement` is a fence for one block.
+fn widened(statement: Option<&Node>) -> Option<Vec<Edit>> {
+    statement.filter(|it| it.text() == "__threadfence_block();").map(|it| vec![it.replaced_by(FENCE)])
 }

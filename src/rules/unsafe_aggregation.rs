@@ -8,6 +8,7 @@ pub(super) const RULE: Definition = Definition {
     check,
     in_run: |_| None,
     symptom: Symptom::Meeting,
+    repair: None,
     page: Page {
         summary: "A warp-aggregated atomic whose address can differ between the lanes that meet there",
         what: "One leader adds the number of active lanes at its own address, although the others may have had another:\n\n\

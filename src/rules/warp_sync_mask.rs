@@ -1,13 +1,19 @@
 //! A `*_sync` whose mask names live lanes that do not come.
 
-use super::{Definition, Draft, Missed, Page, Role, Scene, Symptom};
+use super::{Definition, Draft, Finding, Missed, Page, Repair, Role, Safety, Scene, Symptom};
 use crate::analysis::{Action, EventId, Kernel};
 use crate::ir::Op;
+use crate::syntax::{Edit, Sources, with_voted_masks};
 
 pub(super) const RULE: Definition = Definition {
     check,
     in_run,
     symptom: Symptom::Meeting,
+    repair: Some(Repair {
+        safety: Safety::Unsafe,
+        summary: "vote for the mask before the lanes part",
+        propose,
+    }),
     page: Page {
         summary: "A `*_sync` whose mask names live lanes that do not come",
         what: "A shuffle, vote, match or `__syncwarp` that only part of a warp executes, while other lanes in its mask go\n\
@@ -96,4 +102,14 @@ fn takes_no_mask(kernel: &Kernel, sync: EventId) -> bool {
         Op::Compute(assignments) => assignments.is_empty(),
         op => matches!(op, Op::Opaque { .. } | Op::Async(_) | Op::Pool(_) | Op::ClusterBarrier { .. }),
     })
+}
+
+/// For either sync, since the one that is reported may be the one that all lanes should come to.
+fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
+    let branch = finding.frames(Role::Branch, sources);
+    finding
+        .each(Role::WarpSync, sources)
+        .iter()
+        .flat_map(|sync| with_voted_masks(sources, sync, &branch))
+        .collect()
 }

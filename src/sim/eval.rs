@@ -101,17 +101,24 @@ impl Executor<'_, '_> {
     /// For what is slow to compute. Neighbours often hold the same, and share the work.
     #[inline(never)]
     fn apply_by_lane(&self, prim: Prim, arguments: &[Expr], lanes: Lanes, value: &mut Value) {
-        let (mut words, mut unknown) = ([[0; MAX_ARGUMENTS]; WARP_SIZE], Lanes::NONE);
-        for (index, argument) in arguments.iter().enumerate() {
+        let (mut columns, mut unknown, mut is_uniform) = ([[0; WARP_SIZE]; MAX_ARGUMENTS], Lanes::NONE, true);
+        for (column, argument) in columns.iter_mut().zip(arguments) {
             self.with_value(argument, lanes, |argument| {
-                words.iter_mut().zip(argument.words).for_each(|(words, word)| words[index] = word);
-                unknown |= argument.unknown;
+                (*column, unknown) = (argument.words, unknown | argument.unknown);
+                is_uniform &=
+                    argument.words.iter().fold(0, |bits, word| bits | word ^ argument.words[0]) == 0;
             });
         }
-        let mut last = None;
-        for lane in lanes.iter() {
-            let known = last.filter(|&last: &usize| words[last] == words[lane]).map(|last| value.words[last]);
-            (value.words[lane], last) = (known.unwrap_or_else(|| prim.eval(&words[lane])), Some(lane));
+        let words = |lane: usize| std::array::from_fn::<_, MAX_ARGUMENTS, _>(|index| columns[index][lane]);
+        if is_uniform {
+            value.words = [prim.eval(&words(0)); WARP_SIZE];
+        } else {
+            let mut last = None;
+            for lane in lanes.iter() {
+                let known =
+                    last.filter(|&last| words(last) == words(lane)).map(|last: usize| value.words[last]);
+                (value.words[lane], last) = (known.unwrap_or_else(|| prim.eval(&words(lane))), Some(lane));
+            }
         }
         (value.unknown, value.low_known) = (unknown, Lanes::NONE);
     }

@@ -180,7 +180,9 @@ impl<'a> Program<'a> {
     fn initialise(&mut self, module: &Module, setup: &Setup) -> Words {
         let address_of = |buffer: BufferIndex| self.regions[buffer.0].start;
         let mut global = Words::default();
-        for (buffer, region) in setup.buffers.iter().zip(&self.regions) {
+        for (buffer, region) in
+            setup.buffers.iter().zip(&self.regions).filter(|(buffer, _)| !buffer.is_zeros())
+        {
             global.fill(region.start, &buffer.bytes(address_of));
         }
         let mut constants = Vec::new();

@@ -17,7 +17,7 @@ impl Toolkit {
         for some in symbols.chunks(4096) {
             command.arg("-fun").arg(some.iter().map(usize::to_string).collect::<Vec<_>>().join(","));
         }
-        run(command.args(["-c", "-gi"]).arg(path), self.time_limit)
+        run(command.args(["-c", "-gi"]).arg(path), &self.limit)
             .map_err(|failure| self.require(arch).err().unwrap_or(failure))
     }
 
@@ -28,7 +28,7 @@ impl Toolkit {
         fs::write(&path, fatbin)?;
         fs::create_dir(&output)?;
         let mut command = self.command(Tool::Cuobjdump)?;
-        run(command.args(["-xelf", "all", "-xptx", "all"]).arg(path).current_dir(&output), self.time_limit)?;
+        run(command.args(["-xelf", "all", "-xptx", "all"]).arg(path).current_dir(&output), &self.limit)?;
         // They are named like `image.2.sm_90.cubin`.
         let number = |name: &str| name.split('.').nth(1)?.parse::<usize>().ok();
         let mut images = fs::read_dir(output)?.collect::<Result<Vec<_>, _>>()?;

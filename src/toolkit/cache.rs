@@ -96,6 +96,11 @@ impl Cache {
         self.folder.join(&name[..1]).join(&name[1..])
     }
 
+    /// Has each file read again, where one run changes what it has checked.
+    pub fn forget_files(&self) {
+        self.digests.lock().expect("nothing panics with this lock").clear();
+    }
+
     fn digest_once(&self, file: &Path) -> Digest {
         let digests = || self.digests.lock().expect("nothing panics with this lock");
         let known = digests().get(file).cloned();
@@ -180,7 +185,9 @@ mod tests {
     fn the_size_is_bounded() {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::at(folder.path(), SHARDS * 2500);
-        (0..200).for_each(|number| cache.put(key(number), &"x".repeat(1000), Vec::new(), SystemTime::now()));
+        // These take about 1,000 bytes once compressed.
+        let noise: String = (0..29).map(|number| key(number).to_hex().to_string()).collect();
+        (0..200).for_each(|number| cache.put(key(number), &noise, Vec::new(), SystemTime::now()));
         let kept = (0..200).filter(|&number| cache.get::<String>(key(number)).is_some()).count();
         assert_eq!(kept as u64, SHARDS * 2);
     }

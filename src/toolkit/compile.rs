@@ -94,7 +94,7 @@ impl Toolkit {
         fs::write(&input, crate::frontend::line_table::tagged(ptx))?;
         let mut command = self.nvcc(flags, folder.path())?;
         command.args(["-cubin", &format!("-arch=sm_{arch}"), "-o"]).arg(&output).arg(&input);
-        run(&mut command, self.time_limit).map_err(|error| error.renamed(&input, "PTX"))?;
+        run(&mut command, &self.limit).map_err(|error| error.renamed(&input, "PTX"))?;
         Ok(fs::read(output)?)
     }
 
@@ -106,7 +106,7 @@ impl Toolkit {
         let output = folder.path().join("output.ii");
         let mut command = self.nvcc(flags, folder.path())?;
         add_source(&mut command, source, folder.path())?;
-        run(command.args(["-E", &format!("-arch=compute_{arch}"), "-o"]).arg(&output), self.time_limit)?;
+        run(command.args(["-E", &format!("-arch=compute_{arch}"), "-o"]).arg(&output), &self.limit)?;
         Ok(Dependencies::of(pass, &fs::read(output)?, source.path, &flags.directory, folder.path()))
     }
 
@@ -123,7 +123,7 @@ impl Toolkit {
         add_source(&mut command, source, folder.path())?;
         command.args(["-ptx", &format!("-arch=compute_{arch}"), "-o"]).arg(&output);
         command.args(["-keep", "-keep-dir"]).arg(folder.path());
-        run(&mut command, self.time_limit).map_err(explain_missing_host_compiler)?;
+        run(&mut command, &self.limit).map_err(explain_missing_host_compiler)?;
         let kept = |extension: &str| {
             let mut files = fs::read_dir(folder.path())?.flatten().map(|entry| entry.path());
             let file = files.find(|path| path.extension().is_some_and(|own| own == extension));

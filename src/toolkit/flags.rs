@@ -238,6 +238,23 @@ impl Flags {
             || ["CPATH", "CPLUS_INCLUDE_PATH", "INCLUDES"].iter().any(|name| env::var_os(name).is_some())
     }
 
+    /// These flags, with the `copy` of each header and folder of headers, if it has one, searched before it.
+    pub fn preferring(&self, copy: impl Fn(&Path) -> Option<PathBuf>) -> Flags {
+        let mut arguments = self.arguments.clone();
+        for (pair, value) in self.arguments.windows(2).zip(arguments.iter_mut().skip(1)) {
+            let is_folder = INCLUDE_FOLDER.contains(&&*pair[0]);
+            if is_folder || INCLUDE_FILE.contains(&&*pair[0]) {
+                let paths = value.split(',').flat_map(|path| {
+                    let copy = copy(&self.absolute(path)).map(|copy| copy.display().to_string());
+                    let original = (is_folder || copy.is_none()).then(|| path.to_owned());
+                    copy.into_iter().chain(original)
+                });
+                *value = paths.collect::<Vec<_>>().join(",");
+            }
+        }
+        Flags { arguments, ..self.clone() }
+    }
+
     fn absolute(&self, path: &str) -> PathBuf {
         let path = self.directory.join(path);
         std::path::absolute(&path).unwrap_or(path)

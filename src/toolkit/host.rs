@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use tempfile::TempDir;
 
 use super::compile::add_source;
 use super::steps::Steps;
-use super::{Dependencies, Flags, Pass, Source, ToolError, Toolkit, run, scratch};
+use super::{Dependencies, Flags, Limit, Pass, Source, ToolError, Toolkit, run, scratch};
 
 /// Starts the comment that follows each launch in [`HostCode::assembly`]. Seven operands come next: the
 /// grid, the block and the shared memory, each a number if it is constant and a register if not.
@@ -35,7 +34,7 @@ const RECORDER: &str = r#"struct warplock_launch {
 pub struct HostCode {
     pub preprocessed: String,
     pub dependencies: Dependencies,
-    time_limit: Duration,
+    limit: Limit,
     steps: Steps,
     /// Where `preprocessed` is kept. The other files of the build are named after it.
     file: PathBuf,
@@ -57,12 +56,12 @@ impl Toolkit {
         let steps = self.steps(nvcc.arg("-o").arg(folder.path().join("host.s")), flags)?;
         let mut preprocessor = steps.command(|word| word.ends_with(".cpp4.ii"))?;
         let file = PathBuf::from(preprocessor.get_args().last().ok_or(ToolError::NoSuchStep)?);
-        run(preprocessor.env("TMPDIR", folder.path()), self.time_limit)?;
+        run(preprocessor.env("TMPDIR", folder.path()), &self.limit)?;
         let output = fs::read(&file)?;
         Ok(HostCode {
             dependencies: Dependencies::of(Pass::Host, &output, source.path, &flags.directory, folder.path()),
             preprocessed: String::from_utf8_lossy(&output).into_owned(),
-            time_limit: self.time_limit,
+            limit: self.limit.clone(),
             steps,
             file,
             _folder: folder,
@@ -75,7 +74,7 @@ impl HostCode {
     /// and then a [`LAUNCH_MARK`].
     pub fn assembly(&self) -> Result<String, ToolError> {
         const KERNEL: &str = "__attribute__((global))";
-        let limit = self.time_limit;
+        let limit = &self.limit;
         let sibling = |extension| self.file.with_extension("").with_extension(extension);
         let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
 

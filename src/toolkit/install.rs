@@ -12,12 +12,12 @@ use std::{env, io};
 
 use etcetera::BaseStrategy;
 
-use super::{Flags, Source, Tool, ToolError, Toolkit, locate, run, scratch};
+use super::{Flags, Limit, Source, Tool, ToolError, Toolkit, locate, run, scratch};
 use crate::ir::Arch;
 
 const TOOLKITS: &str = "toolkits";
 const MARKER: &str = "warplock-install-v1";
-const TIME_LIMIT: Duration = Duration::from_secs(3600);
+const TIME_LIMIT: &Limit = &Limit::of(Duration::from_secs(3600));
 const ORIGIN: &str = "warplock's own install";
 
 // Exact versions, since a verdict is about the code that one compiler makes.

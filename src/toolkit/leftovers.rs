@@ -6,12 +6,13 @@
 use std::process::{self, Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, RwLock};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{env, fs, io};
 
 use tempfile::TempDir;
 
 const VARIABLE: &str = "WARPLOCK_TOOL";
+const MAX_EXEC_TIME: Duration = Duration::from_secs(1);
 
 /// Begins the names of this process's folders and families. Containers may share a folder and a process id.
 static OWNER: LazyLock<String> = LazyLock::new(|| {
@@ -57,23 +58,28 @@ pub fn abandon() {
 
 /// Looks again until there is none, since one may have forked meanwhile.
 fn kill_marked(prefix: &str) {
-    let mark = format!("{VARIABLE}={prefix}");
-    let marked = |entry: fs::DirEntry| {
-        let id: libc::pid_t = entry.file_name().to_str()?.parse().ok()?;
-        let variables = fs::read(entry.path().join("environ")).ok()?;
-        variables.split(|&byte| byte == 0).any(|it| it.starts_with(mark.as_bytes())).then_some(id)
-    };
+    let (mark, deadline) = (format!("{VARIABLE}={prefix}"), Instant::now() + MAX_EXEC_TIME);
     let mut killed = Vec::new();
     loop {
-        let all = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(marked);
-        let new: Vec<_> = all.filter(|id| !killed.contains(id)).collect();
-        if new.is_empty() {
-            return;
+        let mut is_settled = true;
+        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let id = entry.file_name().to_str().and_then(|name| name.parse::<libc::pid_t>().ok());
+            let Some(id) = id.filter(|id| !killed.contains(id)) else { continue };
+            let Ok(variables) = fs::read(entry.path().join("environ")) else { continue };
+            if variables.split(|&byte| byte == 0).any(|it| it.starts_with(mark.as_bytes())) {
+                // SAFETY: `kill` touches no memory, and the process descends from one that we started.
+                unsafe { libc::kill(id, libc::SIGKILL) };
+                killed.push(id);
+                is_settled = false;
+            } else if variables.is_empty() && Instant::now() < deadline {
+                // A process shows no variables while it starts another program.
+                // SAFETY: neither call touches memory.
+                let is_kin = unsafe { libc::getpgid(id) == libc::getpgrp() };
+                is_settled &= !(is_kin && entry.path().join("exe").exists());
+            }
         }
-        for id in new {
-            // SAFETY: `kill` touches no memory, and the process descends from one that we started.
-            unsafe { libc::kill(id, libc::SIGKILL) };
-            killed.push(id);
+        if is_settled {
+            return;
         }
     }
 }

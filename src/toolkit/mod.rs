@@ -31,10 +31,9 @@ pub use host::{HostCode, LAUNCH_MARK};
 #[cfg(test)]
 pub use install::install_under;
 pub use install::{Client, install};
-pub use leftovers::abandon;
-use leftovers::scratch;
+pub use leftovers::{abandon, scratch};
 pub use locate::locate;
-pub use process::{ToolError, capture, printed_path, run};
+pub use process::{Limit, Stop, ToolError, capture, printed_path, run};
 
 use crate::ir::Arch;
 
@@ -74,7 +73,7 @@ pub struct Toolkit {
     /// How it was found, for `warplock toolkit`.
     pub origin: &'static str,
     /// For each run of a tool.
-    pub time_limit: Duration,
+    pub limit: Limit,
     archs: OnceLock<Vec<Arch>>,
     invocations: Mutex<FxHashMap<Flags, Arc<steps::Invocation>>>,
 }
@@ -84,10 +83,14 @@ impl Toolkit {
         Toolkit {
             bin,
             origin,
-            time_limit: Duration::from_secs(900),
+            limit: Limit::of(Duration::from_secs(900)),
             archs: OnceLock::new(),
             invocations: Mutex::default(),
         }
+    }
+
+    pub fn stopped_by(self, stop: Stop) -> Toolkit {
+        Toolkit { limit: Limit { stop: Some(stop), ..self.limit }, ..self }
     }
 
     /// Enough for reading cubins, if `folder` has nvdisasm.
@@ -118,7 +121,7 @@ impl Toolkit {
 
     /// Such as `12.9.86`.
     pub fn version(&self) -> Result<String, ToolError> {
-        let banner = run(self.command(Tool::Nvcc)?.arg("--version"), self.time_limit)?;
+        let banner = run(self.command(Tool::Nvcc)?.arg("--version"), &self.limit)?;
         let version = banner.split_once(", V").and_then(|(_, rest)| rest.split_whitespace().next());
         Ok(version.unwrap_or("unknown").to_owned())
     }
@@ -128,7 +131,7 @@ impl Toolkit {
         if let Some(archs) = self.archs.get() {
             return Ok(archs);
         }
-        let list = run(self.command(Tool::Nvcc)?.arg("--list-gpu-code"), self.time_limit)?;
+        let list = run(self.command(Tool::Nvcc)?.arg("--list-gpu-code"), &self.limit)?;
         let mut archs: Vec<_> =
             list.split_whitespace().filter_map(|name| Arch::parse(name.strip_prefix("sm_")?)).collect();
         archs.sort();

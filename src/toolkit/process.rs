@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use wait_timeout::ChildExt;
 
@@ -12,6 +14,7 @@ use super::flags::FlagsError;
 use super::leftovers::Family;
 use crate::ir::Arch;
 
+const STOP_INTERVAL: Duration = Duration::from_millis(20);
 /// In lower case, what compilers say when they or the machine broke down, whatever the code.
 const BREAKDOWNS: [&str; 11] = [
     "died due to",
@@ -33,6 +36,8 @@ pub enum ToolError {
     Start { tool: String, cause: io::Error },
     #[error("{tool} was stopped after {} s; --tool-timeout allows it longer", limit.as_secs())]
     TimedOut { tool: String, limit: Duration },
+    #[error("the check was cancelled")]
+    Stopped,
     /// `output` is the tool's own message.
     #[error("{tool} failed:\n{output}")]
     Failed { tool: String, output: String },
@@ -63,13 +68,56 @@ impl ToolError {
     }
 }
 
+/// Tells work that its result is no longer wanted.
+#[derive(Clone, Debug, Default)]
+pub struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// What ends a run of a tool early.
+#[derive(Clone, Debug)]
+pub struct Limit {
+    pub time: Duration,
+    pub(super) stop: Option<Stop>,
+}
+
+impl Limit {
+    pub const fn of(time: Duration) -> Limit {
+        Limit { time, stop: None }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stop.as_ref().is_some_and(Stop::is_raised)
+    }
+
+    /// None if the limit comes first.
+    fn wait_for(&self, child: &mut Child) -> io::Result<Option<ExitStatus>> {
+        let deadline = Instant::now() + self.time;
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let status = child.wait_timeout(left.min(STOP_INTERVAL))?;
+            if status.is_some() || left.is_zero() || self.is_stopped() {
+                return Ok(status);
+            }
+        }
+    }
+}
+
 pub struct Printed {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
 
 /// Returns the text that `command` printed to stdout.
-pub fn run(command: &mut Command, limit: Duration) -> Result<String, ToolError> {
+pub fn run(command: &mut Command, limit: &Limit) -> Result<String, ToolError> {
     // A listing may be large, and is not copied if it is valid.
     let text = String::from_utf8(capture(command, limit)?.stdout);
     Ok(text.unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
@@ -83,7 +131,10 @@ pub fn printed_path(bytes: &[u8]) -> PathBuf {
     return String::from_utf8_lossy(bytes).into_owned().into();
 }
 
-pub fn capture(command: &mut Command, limit: Duration) -> Result<Printed, ToolError> {
+pub fn capture(command: &mut Command, limit: &Limit) -> Result<Printed, ToolError> {
+    if limit.is_stopped() {
+        return Err(ToolError::Stopped);
+    }
     let program = Path::new(command.get_program());
     let tool = program.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     // Files never fill up as pipes do, so no thread has to drain them.
@@ -91,11 +142,15 @@ pub fn capture(command: &mut Command, limit: Duration) -> Result<Printed, ToolEr
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     let (mut child, family) =
         Family::start(command).map_err(|cause| ToolError::Start { tool: tool.clone(), cause })?;
-    let Some(status) = child.wait_timeout(limit)? else {
+    let Some(status) = limit.wait_for(&mut child)? else {
         family.kill();
         child.kill()?;
         child.wait()?;
-        return Err(ToolError::TimedOut { tool, limit });
+        return Err(if limit.is_stopped() {
+            ToolError::Stopped
+        } else {
+            ToolError::TimedOut { tool, limit: limit.time }
+        });
     };
     let (stdout, stderr) = (read_back(stdout)?, read_back(stderr)?);
     if status.success() {
@@ -142,13 +197,14 @@ mod tests {
 
     #[test]
     fn a_tool_that_overruns_is_stopped() {
-        let error = run(Command::new("sleep").arg("600"), Duration::from_millis(20)).unwrap_err();
+        let error = run(Command::new("sleep").arg("600"), &Limit::of(Duration::from_millis(20))).unwrap_err();
         assert!(matches!(error, ToolError::TimedOut { .. }), "{error}");
     }
 
     #[test]
     fn a_failure_carries_the_tools_own_message() {
-        let error = run(Command::new("ls").arg("/no/such/folder"), Duration::from_secs(60)).unwrap_err();
+        let error =
+            run(Command::new("ls").arg("/no/such/folder"), &Limit::of(Duration::from_secs(60))).unwrap_err();
         assert!(error.says("/no/such/folder"), "{error}");
     }
 }

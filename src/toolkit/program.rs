@@ -23,7 +23,7 @@ impl Toolkit {
         fs::write(&input, cubin)?;
         let mut command = self.nvcc(&Flags::default(), folder.path())?;
         command.args(["-dlink", "-cubin", &format!("-arch=sm_{arch}"), "-L"]).arg(self.bin.join("../lib"));
-        run(command.arg("-o").arg(&output).arg(input), self.time_limit)?;
+        run(command.arg("-o").arg(&output).arg(input), &self.limit)?;
         Ok(fs::read(output)?)
     }
 
@@ -54,7 +54,7 @@ impl Toolkit {
         // NVIDIA's wheels keep the runtime in `lib`, where their nvcc does not look.
         command.arg("-L").arg(self.bin.join("../lib")).arg("-o").arg(&path);
         add_source(&mut command, source, folder.path())?;
-        run(&mut command, self.time_limit)?;
+        run(&mut command, &self.limit)?;
         if let Some(oldest) = stand_in {
             let (from, to) = (format!(".target sm_{oldest}"), format!(".target sm_{wanted}"));
             let mut bytes = fs::read(&path)?;

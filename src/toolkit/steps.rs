@@ -69,7 +69,7 @@ pub struct Invocation {
 
 impl Toolkit {
     pub(super) fn steps(&self, nvcc: &mut Command, flags: &Flags) -> Result<Steps, ToolError> {
-        let printed = capture(nvcc.arg("--dryrun"), self.time_limit)?.stderr;
+        let printed = capture(nvcc.arg("--dryrun"), &self.limit)?.stderr;
         Ok(Steps::parse(&String::from_utf8_lossy(&printed), &flags.directory))
     }
 

@@ -107,9 +107,11 @@ fn the_action_and_the_documented_workflow_follow_their_schemas() {
     let (project, page) = (Project::new(Cuda::None), fs::read_to_string(document("ci.md")).unwrap());
     let workflow = page.split("```yaml\n").find(|block| block.starts_with("on:")).unwrap();
     project.write("workflow.yml", workflow.split("```").next().unwrap().replace("REPOSITORY", "owner/name"));
-    for (schema, file) in
-        [("workflows", project.path("workflow.yml")), ("workflows", repository(".github/workflows/release.yml")), ("actions", repository("action.yml"))]
-    {
+    for (schema, file) in [
+        ("workflows", project.path("workflow.yml")),
+        ("workflows", repository(".github/workflows/release.yml")),
+        ("actions", repository("action.yml")),
+    ] {
         Run::of(validator().arg(format!("--builtin-schema=vendor.github-{schema}")).arg(file)).exits(0);
     }
 }

@@ -31,6 +31,8 @@ fn the_wheel_checks_a_cubin_with_no_toolkit() {
     project.write("a.cu", FAULTY);
     project.tool("nvcc", "-cubin -gencode arch=compute_60,code=sm_90 a.cu");
     run(&warplock, "--toolkit none check a.cubin").exits(1).prints("divergent-lock");
-    run(&python, "-c 'import warplock; print(warplock.check(\"a.cubin\").verdict)'").exits(0).prints("faulty");
+    run(&python, "-c 'import warplock; print(warplock.check(\"a.cubin\").verdict)'")
+        .exits(0)
+        .prints("faulty");
     run(&python, "-m pytest --help").exits(0).prints("--warplock");
 }

@@ -168,13 +168,13 @@ fn two_calls_of_one_helper_keep_their_own_lines() {
 #[test]
 fn a_large_library_gets_a_quick_search_unless_its_kernels_are_named() {
     let project = Project::new(Cuda::V12);
-    // It hangs in the first launch that is tried, so a quick search finds that too.
+    // One launch that hangs is no evidence, and a quick search tries no others.
     let source = "__device__ int ballast[9 << 20] = {1};\n\
                   __global__ void k(int* out) { __shared__ volatile int flag; flag = 0; __syncthreads(); while (!flag) {} *out = ballast[0]; }";
     project.write("a.cu", source);
     project.tool("nvcc", "-fatbin -gencode arch=compute_90,code=sm_90 a.cu");
-    let quick = project.check("a.fatbin").exits(1).tells("quick search");
+    let quick = project.check("a.fatbin").exits(0).tells("quick search");
+    assert_eq!(quick.json()["kernels"][0]["verdict"], "unknown");
     let full = project.check("a.fatbin --kernel '*'").exits(1);
     assert!(!full.stderr.contains("quick search"));
-    assert_eq!(quick.findings("rule message"), full.findings("rule message"));
 }

@@ -88,7 +88,10 @@ pub fn pip_installed(packages: &[&str]) -> PathBuf {
     if !folder.exists() {
         let staging = tempfile::tempdir_in(scratch).unwrap();
         let mut pip = Command::new("python3");
-        Run::of(pip.args(["-m", "pip", "install", "--quiet"]).args(packages).arg("--target").arg(staging.path())).exits(0);
+        Run::of(
+            pip.args(["-m", "pip", "install", "--quiet"]).args(packages).arg("--target").arg(staging.path()),
+        )
+        .exits(0);
         fs::rename(staging.keep(), &folder).unwrap();
     }
     folder
@@ -96,7 +99,8 @@ pub fn pip_installed(packages: &[&str]) -> PathBuf {
 
 /// Python with our package, the program under test, and the frameworks that compile with no card.
 pub fn python_with_frameworks() -> Command {
-    let folder = pip_installed(&["triton==3.6.0", "nvidia-cutlass-dsl==4.9.1", "warp-lang==1.20.1", "pytest"]);
+    let folder =
+        pip_installed(&["triton==3.6.0", "nvidia-cutlass-dsl==4.9.1", "warp-lang==1.20.1", "pytest"]);
     let path = [repository("python"), folder.join("nvidia_cutlass_dsl/dsl_packages"), folder];
     let mut python = Command::new("python3");
     python.env("PYTHONPATH", std::env::join_paths(path).unwrap());

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{BINARY, Cuda, FAULTY, Project, Run, items, path_with, pip_installed, repository, sound};
+use crate::support::{
+    BINARY, Cuda, FAULTY, Project, Run, items, path_with, pip_installed, repository, sound,
+};
 
 const CMAKE_LISTS: &str = "cmake_minimum_required(VERSION 3.20)
 project(tally LANGUAGES CUDA)
@@ -41,8 +43,7 @@ impl Team {
     /// Installs the hook from a repository that holds our own definition of it. That is changed only to
     /// use the binary under test, where it would build one.
     fn install_hook(&self) {
-        let hooks =
-            fs::read_to_string(repository(".pre-commit-hooks.yaml")).unwrap();
+        let hooks = fs::read_to_string(repository(".pre-commit-hooks.yaml")).unwrap();
         self.project
             .write("../hook/.pre-commit-hooks.yaml", hooks.replace("language: python", "language: system"));
         for line in ["init -q", "add -A", "commit -q -m hook", "tag v1"] {
@@ -57,7 +58,8 @@ impl Team {
 }
 
 fn new_team() -> Team {
-    let team = Team { project: Project::new(Cuda::V12), tools: pip_installed(&["cmake", "ninja", "pre-commit"]) };
+    let team =
+        Team { project: Project::new(Cuda::V12), tools: pip_installed(&["cmake", "ninja", "pre-commit"]) };
     for (name, content) in [
         ("../gitconfig", "[user]\nname = test\nemail = test@example.invalid\n"),
         (".gitignore", "build*/\n"),

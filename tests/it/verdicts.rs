@@ -44,7 +44,7 @@ fn json_lists_each_site_with_its_place_and_the_launches_that_were_tried() {
     };
     let mut kernels: Vec<_> = items(&report["kernels"]).iter().map(describe).collect();
     kernels.sort();
-    assert_eq!(kernels, ["checked lock 5 true", "proved barrier null false", "unknown poll 9 false"]);
+    assert_eq!(kernels, ["checked lock 5 true", "proved barrier 2 false", "unknown poll 9 false"]);
 }
 
 #[test]

@@ -1,9 +1,10 @@
 """`python tests/python/on_card.py FRAMEWORK...` on a machine with a card, and the wheel installed.
 
 For each, a faulty kernel must raise twice without being launched, and its sound twin must run. Each is
-in a process of its own with a deadline, in case the faulty one gets through.
+in a process of its own, which never waits for the faulty kernel and ends at once if that gets through.
 """
 
+import os
 import subprocess
 import sys
 
@@ -29,9 +30,10 @@ def triton(leak):
         return torch.zeros(count, dtype=getattr(torch, kind), device="cuda")
 
     launch_split_k(zeros, leak, BLOCK=128)
-    for launch in tutorials(zeros).values():
-        launch()
-    torch.cuda.synchronize()
+    if not leak:
+        for launch in tutorials(zeros).values():
+            launch()
+        torch.cuda.synchronize()
 
 
 def cupy_kernel(leak):
@@ -39,7 +41,7 @@ def cupy_kernel(leak):
 
     lock, total = cupy.zeros(1, "int32"), cupy.zeros(1, "int32")
     cupy.RawKernel(SOURCE, "add", (f"-DLEAK={leak:d}",))((4,), (32,), (lock, total))
-    assert total.sum().item() == 4
+    assert leak or total.sum().item() == 4
 
 
 def cupy_module(leak):
@@ -48,7 +50,7 @@ def cupy_module(leak):
     source, name = SOURCE.replace('extern "C"', "template <bool LEAK>"), f"add<{leak:d}>"
     lock, total = cupy.zeros(1, "int32"), cupy.zeros(1, "int32")
     cupy.RawModule(code=source, name_expressions=[name]).get_function(name)((4,), (32,), (lock, total))
-    assert total.item() == 4
+    assert leak or total.item() == 4
 
 
 def numba(leak):
@@ -72,7 +74,7 @@ def numba(leak):
     if leak:
         refuses(lambda: add[2, 64](lock, total))
     add[4, 32](lock, total)
-    assert total.copy_to_host()[0] == 4
+    assert leak or total.copy_to_host()[0] == 4
 
 
 def torch_extension(leak):
@@ -84,14 +86,14 @@ def torch_extension(leak):
         f"add_{leak:d}",
         f"#include <torch/csrc/utils/pybind.h>\n{start};",
         f"#include <cstdint>\n{SOURCE}{start} {{ add<<<4, 32>>>((int*)lock, (int*)total); }}",
-        ["start"],
+        functions=["start"],
         extra_cuda_cflags=[f"-DLEAK={leak:d}"],
         no_implicit_headers=True,
         with_pytorch_error_handling=False,
     )
     lock, total = torch.zeros(2, 1, dtype=torch.int32, device="cuda")
     module.start(lock.data_ptr(), total.data_ptr())
-    assert total.item() == 4
+    assert leak or total.item() == 4
 
 
 def refuses(launch):
@@ -100,7 +102,8 @@ def refuses(launch):
     except warplock.DeadlockError as error:
         print("  raised:", error.args[0].splitlines()[1])
     else:
-        sys.exit("the faulty kernel was launched")
+        print("  the faulty kernel was launched", flush=True)
+        os._exit(1)
 
 
 FRAMEWORKS = {it.__name__: it for it in (triton, cupy_kernel, cupy_module, numba, torch_extension)}

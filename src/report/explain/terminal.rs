@@ -117,6 +117,13 @@ impl Page {
             self.heading(if side.verdict == Conclusion::Sound { "To keep it so" } else { "The fix" });
             fixes.iter().for_each(|fix| self.paragraph("  ", fix, PLAIN));
         }
+        for repair in &side.repairs {
+            for (heading, lines) in [("Before", &repair.before), ("After", &repair.after)] {
+                self.heading(&printable(&format!("{heading}, in {}", repair.file)));
+                lines.lines().for_each(|line| self.line(&printable(line)));
+            }
+            self.paragraph("  ", &repair.text, DIM);
+        }
     }
 
     fn code(&mut self, listing: &Listing) {

@@ -238,6 +238,9 @@ class Side {
       element("h2", "", `${this.why}, on ${this.target}`),
       this.reasons.map(({ text, rule }) => element("p", "", prose(text), rule && element("code", "rule", rule))),
       fixes.length > 0 && element("h2", "", isSound ? "To keep it so" : "The fix"), fixes.map(sentence),
+      this.repairs.flatMap(({ file, before, after, text }) => [
+        element("h2", "", `Before, in ${file}`), element("pre", "", before),
+        element("h2", "", "After"), element("pre", "", after), element("p", "quiet", prose(text))]),
       element("p", "quiet", "Simulated with ", element("code", "", this.options), ". ", this.remarks.join(" ")));
   }
 }

@@ -1,0 +1,82 @@
+//! Corrects a constant count of arrivals or bytes.
+
+use std::collections::BTreeMap;
+
+use super::{Edit, Frame, Kind, Node, words};
+
+/// Proposals that change a constant argument in `frames` by as much as takes `expected` to `got`. With
+/// `is_whole`, one argument gives all that is expected. Only the calls that `may_count` are looked at.
+pub fn recounted(
+    frames: &[Frame],
+    expected: u32,
+    got: u32,
+    is_whole: bool,
+    may_count: impl Fn(&str) -> bool,
+) -> Vec<Vec<Edit>> {
+    // Every place that gives a count in the same words has to give the new one.
+    let mut proposals = BTreeMap::<String, Vec<Edit>>::new();
+    let mut propose = |spelling: &str, edit: Edit| {
+        let edits = proposals.entry(spelling.to_owned()).or_default();
+        edits.extend((!edits.contains(&edit)).then_some(edit));
+    };
+    for node in frames.iter().flat_map(|frame| frame.nodes()) {
+        if node.kind() == Kind::String && node.text().contains("bar") && may_count(node.text()) {
+            let literal = format!("{expected};");
+            if let Some(start) =
+                node.text().rfind(&literal).filter(|&at| node.text()[..at].ends_with([' ', ',']))
+            {
+                let start = node.range().start + start;
+                propose(&expected.to_string(), node.edit(start..start + literal.len(), format!("{got};")));
+            }
+        }
+        let arguments = node.arguments().into_iter().filter(|_| node.callee().is_some_and(&may_count));
+        for argument in arguments.filter(|&argument| is_constant(argument)) {
+            corrected(argument, expected.into(), got.into(), is_whole)
+                .into_iter()
+                .for_each(|text| propose(argument.text(), argument.replaced_by(text)));
+        }
+    }
+    proposals.into_values().collect()
+}
+
+fn is_constant(expression: Node) -> bool {
+    let is_fixed = |name: Node| match name.definition() {
+        Some((declaration, _)) => {
+            declaration.is_declared_with(&["const", "constexpr"]) && declaration.kind() != Kind::Parameter
+        }
+        None => !name.text().contains(char::is_lowercase),
+    };
+    let mut parts = expression.search(|node| node.production() != "sizeof_expression");
+    !words(expression.text()).any(|word| word == "true" || word == "false")
+        && parts.all(|node| match node.kind() {
+            Kind::Identifier => is_fixed(node),
+            kind => {
+                !matches!(kind, Kind::Call | Kind::Pointer | Kind::Subscript | Kind::Field | Kind::String)
+            }
+        })
+}
+
+fn value(literal: Node) -> Option<i64> {
+    literal.text().trim_end_matches(['u', 'U']).parse().ok()
+}
+
+/// By dropping the term or the factor that is too much, if there is one.
+fn corrected(count: Node, expected: i64, got: i64, is_whole: bool) -> Option<String> {
+    let excess = expected - got;
+    if let Some(value) = value(count) {
+        return (value > excess && (!is_whole || value == expected)).then(|| (value - excess).to_string());
+    }
+    let sides = count.field("left").zip(count.field("right")).into_iter();
+    let rest = sides.flat_map(|(left, right)| [(left, right), (right, left)]).find(|&(_, other)| match count
+        .operator()
+    {
+        Some("+") => value(other) == Some(excess),
+        Some("*") => value(other).is_some_and(|factor| factor * got == expected),
+        _ => false,
+    });
+    Some(match rest {
+        Some((rest, _)) => rest.text().to_owned(),
+        None if is_whole && got % expected == 0 => format!("{} * {}", count.as_operand(), got / expected),
+        None => format!("{} {} {}", count.as_operand(), if excess > 0 { '-' } else { '+' }, excess.abs()),
+    })
+}
