@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import sys
 from collections.abc import Callable
 from types import ModuleType
 
@@ -41,7 +42,9 @@ def _framework(
 
     def after(module: ModuleType) -> None:
         with _gate.guarding(f"what {name} compiles"):
-            version = str(getattr(module, "__version__", "of no version"))
+            # numba-cuda puts its code under numba's name.
+            package = sys.modules.get(module.__name__.replace(".", "_"), module)
+            version = str(getattr(package, "__version__", "of no version"))
             attach(module)
             # The check of a kernel says so if there is no program.
             with contextlib.suppress(WorkerError, OSError):

@@ -111,7 +111,10 @@ impl<'a> Fixer<'a> {
     fn goals(&self, version: &Version, input: usize) -> Vec<Sighting> {
         let shown = self.inputs[input].findings.iter().filter(|it| self.may_repair(it));
         let wanted: Vec<_> = shown.filter_map(|it| self.original.find(self.checker, input, it)).collect();
-        let all = self.original.sightings(self.checker, input);
+        let all = self
+            .original
+            .sightings(self.checker, input)
+            .filter(|&it| self.may_repair(self.original.finding(self.checker, it)));
         let declined: BTreeSet<_> =
             all.filter(|it| !wanted.contains(it)).map(|it| self.original.name(self.checker, it)).collect();
         let is_wanted = |&it: &Sighting| {

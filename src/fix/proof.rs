@@ -69,11 +69,12 @@ pub fn holds(
         let found = before.finding(checker, sighting);
         by_kernel.entry((sighting.input, &found.finding.kernel)).or_default().push(found);
     }
-    let (mut ended, mut compared) = (0, 0);
+    let (mut ended, mut compared, mut is_unknown) = (0, 0, false);
     for ((input, _), findings) in by_kernel {
         let evidence =
             runs::compare(checker, [before, after].map(|version| version.build(input)), &findings)?;
         (ended, compared) = (ended + evidence.ended, compared + evidence.compared);
+        is_unknown |= evidence.is_unknown;
     }
     let targets =
         after.changed_inputs(before).flat_map(|input| after.build(input).report(checker).checked.keys());
@@ -91,5 +92,5 @@ pub fn holds(
         1 => proof += "; the launch that finished before leaves the same memory",
         count => proof += &format!("; {count} launches that finished before leave the same memory"),
     }
-    Ok(proof)
+    Ok(proof + if is_unknown { "; beyond that, the verdict is unknown" } else { "" })
 }

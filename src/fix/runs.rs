@@ -8,7 +8,7 @@ use super::version::Build;
 use crate::check::{Checker, Reported, read_buffer};
 use crate::input::{Input, demangle};
 use crate::ir::{FunctionKind, Module, Target};
-use crate::launch::{Argument, BufferIndex, Contents, Dim3, Launch, LaunchOptions, Shape};
+use crate::launch::{Argument, BufferIndex, Contents, Dim3, Launch, LaunchOptions, Setup, Shape};
 use crate::rules::{Effect, KernelVerdict, ShownBy, Symptom, Verdict};
 use crate::search::Subject;
 use crate::sim::{self, BlockOrder, BranchOrder, Ending, Interleaving, Options};
@@ -33,6 +33,8 @@ pub struct Evidence {
     pub ended: usize,
     /// Launches that finished, and leave what they left.
     pub compared: usize,
+    /// Of the verdict on some target.
+    pub is_unknown: bool,
 }
 
 /// One build of the kernel.
@@ -63,28 +65,43 @@ pub fn compare(
     let kernels: Option<BTreeMap<_, _>> = targets.par_iter().filter_map(load_both).collect();
     let kernels = kernels.ok_or(Objection::DoesNotBuild)?;
 
-    let mut evidence = Evidence::default();
+    let launches = launches(&kernels, findings);
+    let is_blind = findings.iter().all(|found| found.finding.rule.symptom() == Symptom::BlindSpin);
+    let is_unknown = kernels.values().any(|[_, after]| after.verdict.verdict() == Verdict::Unknown);
+    let mut evidence = Evidence { is_unknown, ..Evidence::default() };
     for found in findings.iter().filter(|found| found.finding.effect == Effect::Hang) {
         // A device function that no kernel calls cannot be run.
         let Some([before, after]) = found.target.and_then(|target| kernels.get(&target)) else { continue };
-        let is_settled = after.verdict.verdict() >= Verdict::Checked;
+        let is_cured = |launch: &Launch| {
+            before.finishes(launch, Options::default()) == Some(false)
+                && after.finishes(launch, Options::default()) == Some(true)
+        };
         let has_ended = match found.finding.shown_by.as_ref().and_then(parse) {
             Some((launch, schedule)) if after.finishes(&launch, schedule) == Some(true) => true,
             // The launch that showed a blind spin may lack the thread that writes the word.
-            Some(_) if found.finding.rule.symptom() != Symptom::BlindSpin => {
-                return Err(Objection::StillHangs);
+            Some(_) if !is_blind => return Err(Objection::StillHangs),
+            _ => {
+                after.verdict.verdict() > Verdict::Faulty
+                    && kernels.values().flat_map(|pair| pair[1].launches()).any(|it| is_cured(&it))
             }
-            _ if !is_settled => return Err(Objection::StillHangs),
-            _ => after.launches().any(|launch| before.finishes(&launch, Options::default()) == Some(false)),
         };
+        // One run says little of a pipeline whose order is not settled.
+        let is_enough = has_ended && found.finding.rule.symptom() != Symptom::Stall;
+        if !is_enough && after.verdict.verdict() < Verdict::Checked {
+            return Err(Objection::StillHangs);
+        }
         evidence.ended += usize::from(has_ended);
     }
-    let is_worse = |[before, after]: &[Kernel; 2]| after.verdict.verdict() < before.verdict.verdict();
-    if kernels.values().any(is_worse) {
+    // A wait that the compiler had deleted was no site, and so is one more now.
+    let least = |before: &Kernel| {
+        before.verdict.verdict().min(if is_blind { Verdict::Unknown } else { Verdict::Checked })
+    };
+    if kernels.values().any(|[before, after]| after.verdict.verdict() < least(before)) {
         return Err(Objection::StillHangs);
     }
 
-    for launch in launches(&kernels, findings) {
+    let gives_back = findings.iter().any(|found| found.finding.rule.symptom() == Symptom::Spin);
+    for launch in launches {
         let results: Vec<_> = kernels
             .par_iter()
             .map(|(target, pair)| (target, pair, pair[0].results(&launch, SCHEDULES[0])))
@@ -103,8 +120,11 @@ pub fn compare(
         for (_, [before, after], earlier) in results.into_iter().filter(|(target, ..)| is_meant(**target)) {
             let Some(earlier) = earlier else { continue };
             let later = after.results(&launch, SCHEDULES[0]).ok_or(Objection::ChangesResults)?;
-            if !agree(&earlier, &later)
-                && before.results(&launch, SCHEDULES[1]).is_some_and(|earlier| !agree(&earlier, &later))
+            // A lock that was left held is now as it was at the start.
+            let start = gives_back.then(|| after.memory_at_start(&launch)).flatten();
+            let differs = |earlier: &[Memory]| !agree(earlier, &later, start.as_deref());
+            if differs(&earlier)
+                && before.results(&launch, SCHEDULES[1]).is_some_and(|earlier| differs(&earlier))
             {
                 return Err(Objection::ChangesResults);
             }
@@ -163,17 +183,20 @@ fn launches(kernels: &BTreeMap<Target, [Kernel; 2]>, findings: &[&Reported]) -> 
     all
 }
 
-/// Whether each word on which all `earlier` runs agree is the same in all `later` ones.
-fn agree(earlier: &[Memory], later: &[Memory]) -> bool {
+/// Whether each word on which all `earlier` runs agree is the same in all `later` ones, or else is as in `excused`.
+fn agree(earlier: &[Memory], later: &[Memory], excused: Option<&[Vec<u8>]>) -> bool {
     (0..earlier[0].len()).all(|buffer| {
         let [earlier, later] = [earlier, later]
             .map(|runs| runs.iter().map(|run| run[buffer].as_deref()).collect::<Option<Vec<_>>>());
         let Some((earlier, later)) = earlier.zip(later) else { return true };
-        let is_same = |runs: &[&[u8]], at: usize| {
-            runs.iter().all(|run| run[at..].iter().take(4).eq(earlier[0][at..].iter().take(4)))
+        let is_in = |runs: &[&[u8]], model: &[u8], at: usize| {
+            runs.iter().all(|run| run[at..].iter().take(4).eq(model[at..].iter().take(4)))
         };
+        let is_excused = |at| excused.is_some_and(|memory| is_in(&later, &memory[buffer], at));
         later.iter().all(|run| *run == earlier[0])
-            || (0..earlier[0].len()).step_by(4).all(|at| is_same(&later, at) || !is_same(&earlier, at))
+            || (0..earlier[0].len())
+                .step_by(4)
+                .all(|at| is_in(&later, earlier[0], at) || !is_in(&earlier, earlier[0], at) || is_excused(at))
     })
 }
 
@@ -187,20 +210,25 @@ impl Kernel<'_> {
         self.verdict.launches.iter().filter_map(move |options| Some(parse(&run(options))?.0))
     }
 
-    fn run(&self, launch: &Launch, options: Options) -> Option<(sim::Run<'_>, Vec<u64>)> {
+    fn set_up(&self, launch: &Launch) -> Option<Setup> {
         let (module, stated) = (&self.module, &LaunchOptions::default());
-        let subject =
-            Subject { module, kernel: &module.functions[self.position], stated, read_file: &read_buffer };
-        let setup = subject.set_up(launch).ok()?;
-        Some((
-            sim::run(module, &module.functions[self.position], launch.shape, &setup, options),
-            setup.buffers.iter().map(|it| it.size).collect(),
-        ))
+        Subject { module, kernel: &module.functions[self.position], stated, read_file: &read_buffer }
+            .set_up(launch)
+            .ok()
+    }
+
+    fn memory_at_start(&self, launch: &Launch) -> Option<Vec<Vec<u8>>> {
+        Some(self.set_up(launch)?.buffers.iter().map(|buffer| buffer.bytes(|_| 0)).collect())
+    }
+
+    fn run(&self, shape: Shape, setup: &Setup, options: Options) -> sim::Run<'_> {
+        sim::run(&self.module, &self.module.functions[self.position], shape, setup, options)
     }
 
     /// None if it neither finishes nor hangs.
     fn finishes(&self, launch: &Launch, schedule: Options) -> Option<bool> {
-        match self.run(launch, Options { budget: BUDGETS[0], ..schedule })?.0.ending {
+        match self.run(launch.shape, &self.set_up(launch)?, Options { budget: BUDGETS[0], ..schedule }).ending
+        {
             Ending::Finished => Some(true),
             Ending::Hang(_) => Some(false),
             _ => None,
@@ -210,11 +238,13 @@ impl Kernel<'_> {
     /// What it leaves under `count` schedules, if it finishes under each.
     fn results(&self, launch: &Launch, count: u64) -> Option<Vec<Memory>> {
         let other = BranchOrder::native(&self.module, &self.module.functions[self.position]).opposite();
+        let setup = self
+            .set_up(launch)
+            .filter(|it| it.buffers.iter().map(|it| it.size).sum::<u64>() <= MAX_COMPARED_BYTES)?;
         let result = |options: Options| {
-            let (run, sizes) = self.run(launch, Options { budget: BUDGETS[1], ..options })?;
-            let is_comparable =
-                matches!(run.ending, Ending::Finished) && sizes.iter().sum::<u64>() <= MAX_COMPARED_BYTES;
-            is_comparable.then(|| (0..sizes.len()).map(|buffer| run.buffer(BufferIndex(buffer))).collect())
+            let run = self.run(launch.shape, &setup, Options { budget: BUDGETS[1], ..options });
+            let buffers = (0..setup.buffers.len()).map(|buffer| run.buffer(BufferIndex(buffer)));
+            matches!(run.ending, Ending::Finished).then(|| buffers.collect())
         };
         let schedule = |seed| {
             let interleaving = [Interleaving::Fine, Interleaving::Coarse]

@@ -1,6 +1,7 @@
 //! Puts patches on disk.
 
-use std::{fs, io};
+use std::fs::{self, File};
+use std::io;
 
 use crate::check::Patch;
 use crate::input::{paths, text};
@@ -9,8 +10,7 @@ use crate::input::{paths, text};
 pub enum WriteError {
     #[error("{0} has changed since it was checked, so no fix was made")]
     Changed(String),
-    #[error("{0} is read-only, so no fix was made")]
-    ReadOnly(String),
+
     #[error("cannot fix {0}: {1}")]
     Failed(String, io::Error),
 }
@@ -24,9 +24,8 @@ pub fn write(patches: &[Patch]) -> Result<(), WriteError> {
         if fs::read(file).map_err(failed)? != before.encode() {
             return Err(WriteError::Changed(paths::shown(file)));
         }
-        if metadata.permissions().readonly() {
-            return Err(WriteError::ReadOnly(paths::shown(file)));
-        }
+        // A rename would replace even a file that we may not write.
+        File::options().append(true).open(file).map_err(failed)?;
         earlier.push(metadata);
     }
     for (Patch { file, after, .. }, metadata) in patches.iter().zip(earlier) {

@@ -184,13 +184,18 @@ pub(super) fn deleted(before: &Kernel, after: &Kernel) -> Vec<Draft> {
 
 /// All that the wait reads, and failing that, as where one of them is a struct, each read alone.
 fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
-    let Some(&frame) = finding.frames(Role::Wait, sources).first() else { return Vec::new() };
-    let edits: Vec<_> = polled(frame).into_iter().filter_map(as_volatile).collect();
-    let singles = edits.iter().map(|edit| vec![edit.clone()]);
-    [edits.clone()].into_iter().chain(singles).collect()
+    // A read that was moved out of its loop may have lost its line.
+    let frames = [Role::Spin, Role::Wait].map(|role| finding.frames(role, sources).first().copied());
+    let all = frames
+        .into_iter()
+        .flatten()
+        .map(|frame| Vec::from_iter(polled(frame).into_iter().filter_map(as_volatile)));
+    let all: Vec<_> = all.collect();
+    let singles = all.iter().flatten().map(|edit| vec![edit.clone()]);
+    all.iter().cloned().chain(singles).collect()
 }
 
-/// The reads on the line, and those in the condition of its loop. An index is not waited for.
+/// The reads on the line, and those that the condition of its loop has or tests. An index is not waited for.
 fn polled(frame: Frame) -> Vec<Node> {
     let is_read = |node: Node| {
         let mut inner =
@@ -211,8 +216,23 @@ fn polled(frame: Frame) -> Vec<Node> {
         .find_map(|spot| spot.ancestors().find(|it| it.is_loop()))
         .or(spots.iter().copied().find(|it| it.is_loop()));
     let condition = around.and_then(Node::condition);
-    let is_meant =
-        |node: &Node| node.lines().contains(&frame.line) || condition.is_some_and(|it| it.contains(*node));
+    // What is read on a line that merely leads to the loop is not waited for.
+    let spots = if around.is_none() && spots.iter().any(|it| it.is_in_function_with("__global__")) {
+        Vec::new()
+    } else {
+        spots
+    };
+    let feeds = |read: Node| {
+        read.statements().next().is_some_and(|it| {
+            it.kind() == Kind::Expression
+                && it.children().iter().any(|it| {
+                    it.field("left").is_some_and(|left| condition.is_some_and(|it| it.mentions(left.text())))
+                })
+        })
+    };
+    let is_meant = |node: &Node| {
+        node.lines().contains(&frame.line) || feeds(*node) || condition.is_some_and(|it| it.contains(*node))
+    };
     let scopes = around.map_or(spots, |around| vec![around]);
     let is_entered =
         |node: Node| !is_read(node) && node.kind() != Kind::Pointer && !node.callee().is_some_and(is_atomic);

@@ -47,8 +47,12 @@ impl Finding {
     pub fn proposals(&self, sources: &Sources) -> Vec<Vec<Edit>> {
         let repair = self.rule.repair().filter(|_| !sources.has_macro_at(&self.labels[0].source));
         let mut proposals = repair.map(|repair| (repair.propose)(self, sources)).unwrap_or_default();
-        proposals.retain(|edits| !edits.is_empty());
-        proposals.dedup();
+        let mut seen = Vec::new();
+        proposals.retain(|edits| {
+            let is_new = !edits.is_empty() && !seen.contains(edits);
+            seen.push(edits.clone());
+            is_new
+        });
         proposals
     }
 

@@ -34,7 +34,7 @@ fn is_warp_sync(callee: &str) -> bool {
 
 /// Proposals for the sync at `frames`, where the warp splits at one of the lines of `branch`.
 pub fn with_voted_masks(sources: &Sources, frames: &[Frame], branch: &[Frame]) -> Vec<Vec<Edit>> {
-    let (mut proposals, mut position) = (Vec::new(), 0);
+    let (mut proposals, mut position, mut inner_edits) = (Vec::new(), 0, Vec::new());
     for frame in frames {
         let Some(call) = frame.spots(is_warp_sync).into_iter().find(|it| it.kind() == Kind::Call) else {
             break;
@@ -48,15 +48,52 @@ pub fn with_voted_masks(sources: &Sources, frames: &[Frame], branch: &[Frame]) -
             .take(SINGLES)
             .map(std::slice::from_ref)
             .chain((guards.len() > 1).then_some(&guards[..]));
-        proposals.extend(chosen.filter_map(|guards| vote(sources, guards, call, position)));
-        // Only a mask that the caller hands in can be voted on further out.
-        let parameters = call.function().and_then(Node::parameters).map(Node::children).unwrap_or_default();
-        match parameters.iter().position(|it| mask.is_some() && it.declared_name() == mask.map(Node::text)) {
-            Some(outer) => position = outer,
-            None => break,
-        }
+        proposals.extend(chosen.filter_map(|guards| {
+            Some([vote(sources, guards, call, position)?, inner_edits.clone()].concat())
+        }));
+        let Some(parameters) = call.function().and_then(Node::parameters) else { break };
+        let is_mask = |parameter: &Node| mask.is_some() && parameter.declared_name() == mask.map(Node::text);
+        position = parameters.children().iter().position(is_mask).unwrap_or_else(|| {
+            inner_edits.extend(mask_from_caller(sources, parameters, call, position));
+            parameters.children().len()
+        });
     }
     proposals
+}
+
+/// Gives the function around `call`, which has a mask of its own, a last parameter in the place of that.
+fn mask_from_caller(sources: &Sources, parameters: Node, call: Node, position: usize) -> Vec<Edit> {
+    sources.forget_names();
+    let (name, body) = (sources.fresh_name("lanes", call), call.ancestors().last().unwrap_or(call));
+    let given = call.arguments().get(position).copied();
+    let local = given.and_then(|it| initialiser(it, body.range().start));
+    let default = local.or(given).map_or(ALL_LANES, Node::text);
+    let uses = local
+        .map_or_else(|| masked(body.descendants(), call, position, &name), |it| vec![it.replaced_by(&name)]);
+    [vec![parameters.appended(&format!("unsigned {name} = {default}"))], uses].concat()
+}
+
+/// That of a variable which is declared after the offset `from`.
+fn initialiser(mask: Node<'_>, from: usize) -> Option<Node<'_>> {
+    let (declaration, declarator) = Some(mask).filter(|it| it.kind() == Kind::Identifier)?.definition()?;
+    declarator.field("value").filter(|_| declaration.range().start > from)
+}
+
+/// Hands `mask` to those of `nodes` that are syncs with the mask of `call`, or with none.
+fn masked<'s>(nodes: impl Iterator<Item = Node<'s>>, call: Node, position: usize, mask: &str) -> Vec<Edit> {
+    let given = call.arguments().get(position).map(|it| it.text());
+    let edit = |other: Node| {
+        let position = if other.callee()? == call.callee()? {
+            position
+        } else {
+            is_warp_sync(other.callee()?).then_some(0)?
+        };
+        match other.arguments().get(position) {
+            Some(own) => (Some(own.text()) == given).then(|| own.replaced_by(mask)),
+            None => Some(other.field("arguments")?.appended(mask)),
+        }
+    };
+    nodes.filter_map(edit).collect()
 }
 
 /// Outermost first.
@@ -106,19 +143,12 @@ fn guards(call: Node) -> Vec<Guard> {
 /// The mask is argument `position` of `call`.
 fn vote(sources: &Sources, guards: &[Guard], call: Node, position: usize) -> Option<Vec<Edit>> {
     sources.forget_names();
-    let outermost = guards.first()?;
+    let outermost = guards.first().filter(|_| !call.is_in_function_with("__host__"))?;
     let start = if let Way::Stays(it) = outermost.way { it } else { outermost.statement };
     let given = call.arguments().get(position).copied();
     // A constant that is declared behind the guard cannot be named before it.
-    let inner = given
-        .filter(|it| it.kind() == Kind::Identifier)
-        .and_then(Node::definition)
-        .filter(|(it, _)| it.range().start > start.range().start);
-    let mut mask = inner
-        .and_then(|(_, declarator)| declarator.field("value"))
-        .or(given)
-        .map_or(ALL_LANES, Node::text)
-        .to_owned();
+    let own = given.and_then(|it| initialiser(it, start.range().start));
+    let mut mask = own.or(given).map_or(ALL_LANES, Node::text).to_owned();
 
     let (mut edits, mut carried) = (Vec::new(), Vec::<(Node, String)>::new());
     for &Guard { statement, condition, way } in guards {
@@ -188,14 +218,6 @@ fn vote(sources: &Sources, guards: &[Guard], call: Node, position: usize) -> Opt
         matches!(innermost.way, Way::Stays(_)) && node.contains(call)
             || node.range().start > innermost.condition.range().end
     };
-    for other in region.descendants().filter(|it| it.kind() == Kind::Call).filter(is_later) {
-        let position = if other.callee() == call.callee() { position } else { 0 };
-        let own = other.arguments().get(position).copied();
-        if (other.callee() == call.callee() || other.callee().is_some_and(is_warp_sync))
-            && (own.is_none() || own.map(Node::text) == given.map(Node::text))
-        {
-            edits.push(own.map_or(other.field("arguments")?.appended(&mask), |own| own.replaced_by(&mask)));
-        }
-    }
+    edits.extend(masked(region.descendants().filter(is_later), call, position, &mask));
     Some(edits)
 }

@@ -194,8 +194,7 @@ impl<'s> Lifter<'s> {
                 _ if has_barrier => pieces.extend(self.lifted(item, guard.as_deref())?),
                 Some(jump) => {
                     let condition = item.condition()?;
-                    let stays =
-                        both(guard.as_deref(), &condition.negated(), condition.operator() == Some("!"));
+                    let stays = both(guard.as_deref(), &condition.negated(), false);
                     if jump.kind() == Kind::Break {
                         let latch = self.latch.as_deref().filter(|&latch| Some(latch) == guard.as_deref())?;
                         pieces.push(Piece::Code(format!("{latch} = {stays};")));

@@ -145,10 +145,10 @@ impl Sources {
 
     /// `wish`, with a number if the function around `place` has that word already.
     pub fn fresh_name(&self, wish: &str, place: Node) -> String {
-        let scope = place.function().unwrap_or(place).text();
-        let is_free = |name: &String| {
-            !words(scope).any(|word| word == name) && self.names.borrow_mut().insert(name.clone())
-        };
+        let scope = place.function().unwrap_or(place);
+        let is_taken =
+            |name: &str| scope.descendants().any(|node| node.text() == name) || self.macros.contains(name);
+        let is_free = |name: &String| !is_taken(name) && self.names.borrow_mut().insert(name.clone());
         let mut names = [wish.to_owned()].into_iter().chain((2..).map(|number| format!("{wish}{number}")));
         names.find(is_free).expect("there is no end of numbers")
     }

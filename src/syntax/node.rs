@@ -359,9 +359,12 @@ impl<'s> Node<'s> {
     }
 
     pub fn negated(self) -> String {
-        match self.field("argument").filter(|_| self.operator() == Some("!")) {
-            Some(inner) => inner.text().to_owned(),
-            None => format!("!{}", self.as_operand()),
+        let side = |name| self.field(name).map_or("", Node::text);
+        match self.operator() {
+            Some("!") => side("argument").to_owned(),
+            Some("==") => format!("{} != {}", side("left"), side("right")),
+            Some("!=") => format!("{} == {}", side("left"), side("right")),
+            _ => format!("!{}", self.as_operand()),
         }
     }
 

@@ -74,8 +74,14 @@ fn corrected(count: Node, expected: i64, got: i64, is_whole: bool) -> Option<Str
         Some("*") => value(other).is_some_and(|factor| factor * got == expected),
         _ => false,
     });
+    let term = count
+        .field("right")
+        .filter(|_| count.operator() == Some("+"))
+        .and_then(value)
+        .filter(|&term| term > excess);
     Some(match rest {
         Some((rest, _)) => rest.text().to_owned(),
+        None if term.is_some() => format!("{} + {}", count.field("left")?.text(), term? - excess),
         None if is_whole && got % expected == 0 => format!("{} * {}", count.as_operand(), got / expected),
         None => format!("{} {} {}", count.as_operand(), if excess > 0 { '-' } else { '+' }, excess.abs()),
     })

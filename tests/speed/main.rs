@@ -1,6 +1,8 @@
 //! `cargo bench --bench speed [-- WORD...]`: warplock beside NVIDIA's tools, on two cores. The words
-//! pick among `source`, `library`, `readers`, `listing`, `locks`, `triton` and `simulator`.
+//! pick among `source`, `library`, `readers`, `listing`, `locks`, `triton`, `server` and `simulator`.
 
+#[path = "../it/client.rs"]
+mod client;
 mod sim;
 // The benchmark needs only part of what the tests do.
 #[allow(dead_code)]
@@ -11,6 +13,7 @@ mod timing;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use serde_json::Value;
 use support::{Cuda, FAULTY, Project, Run, items, pip_installed, python_with_frameworks, repository, text};
@@ -30,13 +33,14 @@ const WITHOUT_SYNCHRONISATION: &str = "__global__ void saxpy(int n, float a, con
 ";
 
 type Part = (&'static str, fn(&Project));
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 8] = [
     ("source", source),
     ("library", library),
     ("readers", readers),
     ("listing", listing),
     ("locks", locks),
     ("triton", triton),
+    ("server", server),
     ("simulator", sim::report),
 ];
 
@@ -85,6 +89,27 @@ fn installed((wheel, file, ..): Library) -> PathBuf {
 
 fn triton(_: &Project) {
     print!("{}", Run::of(python_with_frameworks().arg(repository("tests/python/speed.py"))).exits(0).stdout);
+}
+
+/// From the start of the server, and with nothing in the cache.
+fn server(project: &Project) {
+    project.write("lock.cu", FAULTY);
+    let opened = || {
+        let (start, mut command) = (Instant::now(), project.command());
+        let mut client = client::Client::start(command.env("WARPLOCK_CACHE_MIB", "0"));
+        client.open(&project.path("lock.cu"));
+        assert_eq!(items(&client.diagnostics()).len(), 1);
+        let seconds = start.elapsed().as_secs_f64();
+        client.finish();
+        seconds
+    };
+    let checked =
+        || measure(project.command().env("WARPLOCK_CACHE_MIB", "0").args(["check", "lock.cu"])).seconds;
+    let (ours, theirs) = median(opened, checked);
+    println!(
+        "diagnostics after {ours:.3} s, and `check` takes {theirs:.3} s: {:+.3} s (at most +0.1)",
+        ours - theirs
+    );
 }
 
 fn library(project: &Project) {

@@ -1,0 +1,45 @@
+// Critical sections in the forms that people write.
+struct Mutex {
+    int word;
+    __device__ void lock() { while (atomicExch(&word, 1) == 1) {} __threadfence(); }
+    __device__ void unlock() { __threadfence(); atomicExch(&word, 0); }
+};
+
+__global__ void append(Mutex* mutex, int* length, int* places) {
+    mutex->lock();
+    const int place = *length;  // where this thread's entry goes
+    /* make room */
+    *length = place + 1;
+    mutex->unlock();
+    places[place & 1023] = 1;
+}
+
+__device__ bool raise_to(Mutex* mutex, int* best, int value) {
+    mutex->lock();
+    if (*best >= value) {
+        mutex->unlock();
+        return false;
+    }
+    *best = value;
+    mutex->unlock();
+    return true;
+}
+
+__global__ void maximum(Mutex* mutex, int* best) {
+    if (threadIdx.x < 20)
+        raise_to(mutex, best, threadIdx.x);
+    __syncthreads();
+    best[1 + threadIdx.x] = 1;
+}
+
+struct Guard {
+    Mutex& mutex;
+    __device__ explicit Guard(Mutex& taken) : mutex(taken) { mutex.lock(); }
+    __device__ ~Guard() { mutex.unlock(); }
+};
+
+__global__ void guarded(Mutex* mutex, int* total) {
+    int turn = 1;
+    Guard guard(*mutex);
+    *total += turn;
+}
