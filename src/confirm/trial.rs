@@ -176,7 +176,7 @@ impl Case<'_> {
         } else {
             trial.rebuilt_coverage = count(run.coverage());
         }
-        trial.probe.observe(subject.with_stated(&self.stated), &run);
+        trial.probe.observe(subject.with_stated(&self.stated), &run.reads, &run.ending);
         run
     }
 

@@ -1,6 +1,9 @@
 //! One guess, run under several schedules.
 
 use std::cell::Cell;
+use std::sync::Arc;
+
+use rayon::prelude::*;
 
 use super::guess::Guess;
 use super::leads::Leads;
@@ -10,11 +13,13 @@ use crate::analysis::{Flow, Suspicion};
 use crate::cfg::Point;
 use crate::ir::{InstrIndex, WARP_SIZE};
 use crate::launch::Launch;
-use crate::sim::{self, BlockOrder, BranchOrder, Ending, Interleaving, Options, Place, Run, Witness};
+use crate::sim::{self, BlockOrder, BranchOrder, Ending, Interleaving, Options, Place, Reads, Witness};
 
 /// Warp instructions for each warp of a launch that is made up.
 const INSTRUCTIONS_PER_WARP: u64 = 25_000;
 const SHORT_RUN: u64 = 10_000;
+/// Not worth waking another core for.
+const BRIEF_RUN: u64 = 1_000;
 
 /// Each with whether it takes the other branch order than the target's cards.
 const SCHEDULES: [(Interleaving, bool); 6] = [
@@ -38,6 +43,8 @@ pub struct Bench<'a> {
     pub effort: Cell<u64>,
     /// Whether a run may take all of that, since its shape is no guess.
     pub is_patient: bool,
+    /// In a large library, other kernels keep them busy.
+    pub has_cores_to_spare: bool,
 }
 
 pub struct Attempt {
@@ -63,6 +70,26 @@ pub enum End {
 impl Attempt {
     pub fn has_finished(&self) -> bool {
         matches!(self.end, End::Finished)
+    }
+
+    fn add(&mut self, subject: Subject, run: Shown, options: Options) {
+        self.probe.observe(subject, &run.reads, &run.ending);
+        self.coverage = self.coverage.max(run.coverage);
+        for (index, [reached, spun]) in run.visits.into_iter().enumerate() {
+            self.reached[index] |= reached;
+            self.spun[index] |= spun;
+        }
+        self.instructions = run.instructions;
+        self.split_barrier = self.split_barrier.take().or(run.split_barrier);
+        self.end = match run.ending {
+            Ending::Finished => End::Finished,
+            Ending::Hang(witness) => End::Hang(Box::new(witness), options),
+            Ending::Fault(incident) => End::Stopped(Doubt::Faults(incident.reason)),
+            Ending::Unsupported(incident) => {
+                End::Stopped(Doubt::Unsupported(incident.place.text, incident.reason))
+            }
+            Ending::OutOfBudget => End::Stopped(Doubt::Budget),
+        };
     }
 
     /// Its launch, without shared memory that nothing used.
@@ -93,7 +120,7 @@ impl Bench<'_> {
             instructions: 0,
             split_barrier: None,
         };
-        self.run(&mut attempt, Options { logs_reads: true, block_order, ..Options::default() });
+        self.run(&mut attempt, &[Options { logs_reads: true, block_order, ..Options::default() }]);
         Ok(attempt)
     }
 
@@ -108,47 +135,74 @@ impl Bench<'_> {
         // A hang that takes the other order counts for less, so that schedule comes last.
         let mut schedules: Vec<_> = (0..).zip(SCHEDULES).take(count).skip(1).collect();
         schedules.rotate_left(1);
-        for (seed, (interleaving, is_other)) in schedules {
+        let options = schedules.into_iter().map(|(seed, (interleaving, is_other))| Options {
+            interleaving,
+            branch_order: is_other.then_some(other),
+            seed,
+            ..Options::default()
+        });
+        let options: Vec<_> = options.collect();
+        // Side by side, each run has the whole budget. That does not depend on how many cores there are.
+        let is_worth_it = self.has_cores_to_spare
+            && attempt.instructions > BRIEF_RUN
+            && attempt.instructions * count as u64 <= self.effort.get();
+        for some in options.chunks(if is_worth_it { count } else { 1 }) {
             if attempt.has_finished() {
-                let branch_order = is_other.then_some(other);
-                self.run(&mut attempt, Options { interleaving, branch_order, seed, ..Options::default() });
+                self.run(&mut attempt, some);
             }
         }
         attempt
     }
 
-    fn run(&self, attempt: &mut Attempt, options: Options) {
+    /// The runs count up to the first that does not finish.
+    fn run(&self, attempt: &mut Attempt, schedules: &[Options]) {
         let (Subject { module, kernel, .. }, Probe { launch, setup, .. }) = (self.subject, &attempt.probe);
         let warps =
             launch.shape.grid.count().saturating_mul(launch.shape.block.count().div_ceil(WARP_SIZE as u64));
         let share = warps.clamp(4, 16) * INSTRUCTIONS_PER_WARP;
         let budget = if self.is_patient { self.effort.get() } else { self.effort.get().min(share) };
-        let run = sim::run(module, kernel, launch.shape, setup, Options { budget, ..options });
-        self.effort.set(self.effort.get().saturating_sub(cost(&run, setup)));
-
-        attempt.probe.observe(self.subject, &run);
-        attempt.coverage = attempt.coverage.max(run.coverage().iter().filter(|&&ran| ran).count());
-        for (index, suspect) in self.suspects.iter().enumerate() {
-            attempt.reached[index] |= self.has_run(&run, &suspect.entries);
-            attempt.spun[index] |=
-                suspect.spin.as_ref().is_some_and(|spin| self.has_run(&run, &spin.retries));
-        }
-        attempt.instructions = run.instructions;
-        attempt.split_barrier = attempt.split_barrier.take().or(run.split_barrier);
-        attempt.end = match run.ending {
-            Ending::Finished => End::Finished,
-            Ending::Hang(witness) => End::Hang(Box::new(witness), options),
-            Ending::Fault(incident) => End::Stopped(Doubt::Faults(incident.reason)),
-            Ending::Unsupported(incident) => {
-                End::Stopped(Doubt::Unsupported(incident.place.text, incident.reason))
-            }
-            Ending::OutOfBudget => End::Stopped(Doubt::Budget),
+        let spots = |points: &[Point]| {
+            Vec::from_iter(
+                points
+                    .iter()
+                    .map(|point| (&self.flow.cfg[point.block].function.name, InstrIndex(point.instruction))),
+            )
         };
+        let retries = |suspect: &Suspicion| spots(suspect.spin.as_ref().map_or(&[], |spin| &spin.retries));
+        let watched: Vec<_> = self.suspects.iter().map(|it| [spots(&it.entries), retries(it)]).collect();
+        let simulate = |&options: &Options| {
+            let run = sim::run(module, kernel, launch.shape, setup, Options { budget, ..options });
+            let has_run = |spots: &Vec<(&Arc<str>, InstrIndex)>| {
+                spots.iter().any(|&(function, index)| run.reached(function, index))
+            };
+            Shown {
+                cost: cost(&run, setup),
+                coverage: run.coverage().iter().filter(|&&ran| ran).count(),
+                visits: watched.iter().map(|spots| spots.each_ref().map(has_run)).collect(),
+                instructions: run.instructions,
+                split_barrier: run.split_barrier,
+                reads: run.reads,
+                ending: run.ending,
+            }
+        };
+        let runs: Vec<_> = schedules.par_iter().map(simulate).collect();
+        for (run, &options) in runs.into_iter().zip(schedules) {
+            if attempt.has_finished() {
+                self.effort.set(self.effort.get().saturating_sub(run.cost));
+                attempt.add(self.subject, run, options);
+            }
+        }
     }
+}
 
-    fn has_run(&self, run: &Run, points: &[Point]) -> bool {
-        points.iter().any(|point| {
-            run.reached(&self.flow.cfg[point.block].function.name, InstrIndex(point.instruction))
-        })
-    }
+/// What is kept of a run, which cannot itself leave its thread.
+struct Shown {
+    cost: u64,
+    coverage: usize,
+    /// By suspect: whether threads came there, and whether they tried again.
+    visits: Vec<[bool; 2]>,
+    instructions: u64,
+    split_barrier: Option<[Place; 2]>,
+    reads: Reads,
+    ending: Ending,
 }

@@ -76,6 +76,7 @@ pub fn hunt(
             leads,
             effort: depth.effort(effort, QUICK_EFFORT).into(),
             is_patient: is_whole,
+            has_cores_to_spare: depth == Depth::Full,
         };
         let mut round = Round {
             bench,

@@ -8,7 +8,7 @@ use super::guess::{Guess, Route, parameters};
 use super::vary;
 use crate::ir::{Axis, Function, Module, Parameter, Special};
 use crate::launch::{InvalidLaunch, Launch, LaunchOptions, ReadFile, Setup};
-use crate::sim::{Ending, Run, Source};
+use crate::sim::{Ending, Reads, Run, Source};
 
 /// What setting a run up costs, in warp instructions.
 const COST_OF_A_RUN: u64 = 2_000;
@@ -85,23 +85,23 @@ pub fn cost(run: &Run, setup: &Setup) -> u64 {
 
 impl Probe {
     /// Adds what a run on its data shows. The run must have logged its reads.
-    pub fn observe(&mut self, subject: Subject, run: &Run) {
-        let mut reads = self.resolve(subject, &run.reads.words);
+    pub fn observe(&mut self, subject: Subject, logged: &Reads, ending: &Ending) {
+        let mut reads = self.resolve(subject, &logged.words);
         reads.append(&mut self.reads);
         let mut seen = FxHashSet::default();
         reads.retain(|words| seen.insert(words.clone()));
         self.reads = reads;
-        if let (Ending::Hang(witness), None) = (&run.ending, &self.polled) {
+        if let (Ending::Hang(witness), None) = (ending, &self.polled) {
             let polled = witness.words.iter().filter_map(|word| word.source.clone()).collect();
             self.polled = self.resolve(subject, &[polled]).pop();
         }
-        self.touched.extend(run.reads.touched.iter().cloned());
-        self.has_faulted |= matches!(run.ending, Ending::Fault(_));
-        self.is_spatial |= run.reads.specials.iter().any(|special| {
+        self.touched.extend(logged.touched.iter().cloned());
+        self.has_faulted |= matches!(ending, Ending::Fault(_));
+        self.is_spatial |= logged.specials.iter().any(|special| {
             matches!(special, Special::ThreadId(Axis::Y | Axis::Z) | Special::BlockId(Axis::Y | Axis::Z))
         });
         let own_shared = subject.kernel.attributes.static_shared_bytes.unwrap_or(u32::MAX);
-        self.needs_dynamic_shared |= run.reads.shared_end > own_shared.into();
+        self.needs_dynamic_shared |= logged.shared_end > own_shared.into();
     }
 
     /// Whether it has a pointer that `earlier` lacks and that nothing follows. The word is then

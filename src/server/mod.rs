@@ -174,9 +174,11 @@ impl Server {
         let (documents, events) = (self.documents.clone(), self.events.clone());
         let file = path_of(&params.text_document.uri).unwrap_or_default();
         let lines = params.range.start.line..=params.range.end.line;
-        in_background(move || {
-            _ = events.send(Event::Actions(id, actions::at(&results, &documents, &file, lines)))
-        });
+        // Editors ask at every move of the cursor.
+        let is_marked = results.iter().any(|checked| checked.marks_on(&file, &lines).next().is_some());
+        let answer =
+            move || _ = events.send(Event::Actions(id, actions::at(&results, &documents, &file, lines)));
+        if is_marked { in_background(answer) } else { answer() }
     }
 
     fn hear(&mut self, Notification { method, params }: Notification) -> Option<()> {

@@ -53,14 +53,39 @@ fn images_among_the_data_of_a_library_are_found() {
 fn entries_of_cupys_cache_are_read() {
     let project = Project::new(Cuda::V12);
     project.write("a.cu", FAULTY);
-    for form in ["cubin", "ptx"] {
+    let names = b"\x93CUPYNE\0\x01\0\0\0\x02\0\0\0_Z";
+    for (name, form, names) in [("cubin", "cubin", &[][..]), ("named", "cubin", names), ("ptx", "ptx", &[])] {
         project.tool("nvcc", &format!("-{form} -arch=sm_60 a.cu -o image"));
-        let entry =
-            [b"0123456789abcdef0123456789abcdef01234567", &fs::read(project.path("image")).unwrap()[..]];
-        project.write(&format!("cache/{form}.cubin"), entry.concat());
+        let image = fs::read(project.path("image")).unwrap();
+        // CuPy drops the last byte.
+        let entry = [b"0123456789abcdef0123456789abcdef01234567", names, &image[..image.len() - 1]];
+        project.write(&format!("cache/{name}.cubin"), entry.concat());
     }
+    project.write("cache/cubin.cubin.cu", FAULTY);
     let findings = project.check("cache --arch sm_60").exits(1).findings("input");
-    assert_eq!(findings, ["cache/cubin.cubin", "cache/ptx.cubin"]);
+    assert_eq!(findings, ["cache/cubin.cubin", "cache/named.cubin", "cache/ptx.cubin"]);
+}
+
+#[test]
+fn the_folders_of_numba_and_pytorch_have_each_kernel_once() {
+    let project = Project::new(Cuda::V12);
+    project.write("torch/cuda.cu", FAULTY);
+    project.write("torch/build.ninja", "cflags = -DTORCH_EXTENSION_NAME=count\n");
+    project.tool(
+        "nvcc",
+        "-gencode arch=compute_60,code=sm_60 -Xcompiler -fPIC -c torch/cuda.cu -o torch/cuda.cuda.o",
+    );
+    project.tool("nvcc", "-shared -cudart none -arch=sm_60 torch/cuda.cuda.o -o torch/count.so");
+    let [cubin, ptx] = ["cubin", "ptx"].map(|form| {
+        project.tool("nvcc", &format!("-{form} -arch=sm_60 torch/cuda.cu -o ../image"));
+        fs::read(project.path("../image")).unwrap()
+    });
+    project
+        .write("__pycache__/app.count-3.py312.1.nbc", [b"\x80\x05", &ptx[..], b"\0", &cubin, b"."].concat());
+    assert_eq!(
+        project.check(".").exits(1).findings("input"),
+        ["__pycache__/app.count-3.py312.1.nbc", "torch/count.so"]
+    );
 }
 
 #[test]

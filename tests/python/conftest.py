@@ -27,7 +27,12 @@ class Project:
 
     def run(self, *words, status, **variables):
         done = subprocess.run(
-            words, cwd=self.folder, env=self.environment | variables, capture_output=True, text=True, check=False
+            words,
+            cwd=self.folder,
+            env=self.environment | variables,
+            capture_output=True,
+            text=True,
+            check=False,
         )
         assert done.returncode == status, done.stdout + done.stderr
         return done

@@ -117,4 +117,6 @@ if sys.argv[1:2] == ["--watched"]:
 else:
     for name in sys.argv[1:] or FRAMEWORKS:
         print(name, flush=True)
-        subprocess.run([sys.executable, "-m", "warplock", __file__, "--watched", name], check=True, timeout=180)
+        subprocess.run(
+            [sys.executable, "-m", "warplock", __file__, "--watched", name], check=True, timeout=180
+        )

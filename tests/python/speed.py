@@ -18,9 +18,9 @@ def measure():
 
     import warplock
 
-    # What Triton does once in a process is not to flatter the ratio.
-    launch_split_k(Tensor, False, BLOCK=32)
+    # What either side does once in a process is left out.
     warplock.watch()
+    launch_split_k(Tensor, False, BLOCK=32)
     check, spent = triton.knobs.compilation.listener, []
 
     def timed(**event):
@@ -45,11 +45,17 @@ def report():
                 done = subprocess.run(command, env=variables, check=True, capture_output=True, text=True)
                 for name, whole, ours in (line.split("\t") for line in done.stderr.splitlines()):
                     times.setdefault(name, []).append((float(whole) - float(ours), float(ours)))
+    for times in (cold, warm):
+        times["four together"] = [
+            tuple(map(sum, zip(*it, strict=True))) for it in zip(*times.values(), strict=True)
+        ]
     for name in cold:
-        (compiling, checking), (_, recalling) = (map(statistics.median, zip(*it[name], strict=True)) for it in (cold, warm))
+        (compiling, checking), (_, recalling) = (
+            map(statistics.median, zip(*it[name], strict=True)) for it in (cold, warm)
+        )
         print(
             f"Triton's {name}: {1000 * checking:.0f} ms on a compile of {1000 * compiling:.0f}, "
-            f"{checking / compiling:.1%} (at most 10%); warm, {1000 * recalling:.1f} ms (at most 5)"
+            f"{checking / compiling:.1%} (at most 10%); warm, {1000 * recalling:.1f} ms (at most 5 a kernel)"
         )
 
 

@@ -49,7 +49,9 @@ def test_cute_raises_from_the_compile_of_a_faulty_kernel(project):
 def test_cutes_dump_folder_has_each_kernel_once(project):
     project.write("app.py", CUTE + "import warplock\nprint(warplock.check(cute.compile(host, 96)).verdict)")
     (project.folder / "dump").mkdir()
-    assert project.python("app.py", CUTE_DSL_KEEP="ir,ptx,cubin", CUTE_DSL_DUMP_DIR="dump").stdout == "faulty\n"
+    assert (
+        project.python("app.py", CUTE_DSL_KEEP="ir,ptx,cubin", CUTE_DSL_DUMP_DIR="dump").stdout == "faulty\n"
+    )
     assert [kernel["verdict"] for kernel in checked(project, "dump")["kernels"]] == ["faulty"]
 
 

@@ -64,7 +64,9 @@ def test_autotuning_names_the_configuration(project):
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_a_comment_in_python_accepts_the_finding(project, line_end):
-    accepted = KERNELS.read_text().replace("# the lock", "# warplock: ignore[lock-leak] k is never that small")
+    accepted = KERNELS.read_text().replace(
+        "# the lock", "# warplock: ignore[lock-leak] k is never that small"
+    )
     (project.folder / "triton_kernels.py").write_text(accepted, newline=line_end)
     assert project.watched(LEAKY).stdout == "launched split_k\n"
 
