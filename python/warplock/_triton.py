@@ -1,5 +1,6 @@
 """Triton, through its compilation listener."""
 
+import contextlib
 import inspect
 import sys
 from collections.abc import Iterator
@@ -37,7 +38,8 @@ def code_of(files: dict[str, str]) -> Code:
 def _compiled(source: Any, metadata: dict[str, Any], files: dict[str, str]) -> Code:
     code = code_of(files)
     settings = {name: metadata[name] for name in ("num_warps", "num_stages", "num_ctas")}
-    if hasattr(source, "fn"):
+    # Compiled IR has no function, and a kernel whose launch is not understood is still worth checking.
+    with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
         names = source.fn.arg_names
         given = {names[path[0]]: value for path, value in source.constants.items() if len(path) == 1}
         declared = [it.name for it in source.fn.params if it.is_constexpr and it.name in given]

@@ -27,11 +27,7 @@ pub fn at(
 ) -> Vec<Action> {
     let mut actions = Vec::<Action>::new();
     for checked in results {
-        for mark in checked
-            .marks
-            .iter()
-            .filter(|it| it.file == file && lines.contains(&it.diagnostic.range.start.line))
-        {
+        for mark in checked.marks_on(file, &lines) {
             let is_known = actions.iter().any(|action| action.settles.1 == mark.diagnostic);
             let Some((rule, finding)) = mark.finding.filter(|_| !is_known) else { continue };
             // With unsaved changes, the places of both are out of date.

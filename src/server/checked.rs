@@ -1,6 +1,7 @@
 //! The check of one document, in the editor's terms.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 
@@ -82,6 +83,13 @@ impl Checked {
                 .inputs
                 .iter()
                 .any(|input| input.status == InputStatus::Failed || input.dependencies.contains(file))
+    }
+
+    /// `lines` are counted from 0.
+    pub fn marks_on(&self, file: &Path, lines: &RangeInclusive<u32>) -> impl Iterator<Item = &Mark> {
+        self.marks
+            .iter()
+            .filter(move |mark| mark.file == file && lines.contains(&mark.diagnostic.range.start.line))
     }
 
     pub fn fix_for(&self, finding: FindingIndex) -> Option<Fix> {

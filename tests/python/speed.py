@@ -13,10 +13,9 @@ ROUNDS = 5
 def measure():
     """Prints for each kernel the seconds of its first launch, and those of them spent in warplock."""
     import triton
+    import warplock
     from no_card import Tensor
     from triton_kernels import launch_split_k, tutorials
-
-    import warplock
 
     # What either side does once in a process is left out.
     warplock.watch()

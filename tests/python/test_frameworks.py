@@ -68,3 +68,14 @@ def test_warps_cache_has_each_kernel_once_with_its_block(project):
 def test_warp_on_the_cpu_is_left_alone(project):
     done = project.watched(WARP + "wp.load_module(device='cpu')")
     assert done.stderr.endswith("warplock: 0 kernels: 0 proved, 0 checked, 0 unknown, 0 faulty.\n")
+
+
+def test_warp_raises_when_it_reads_a_modules_metadata_for_a_card(project):
+    # Loading needs a card, so this does the first step of Warp's `Module.load` in its place.
+    load = """
+import glob, types
+scope = {"__name__": "warp.load", "metadata": glob.glob("warp-cache/*/*/*.meta")[0]}
+exec("def load(device): open(metadata)", scope)
+scope["load"](types.SimpleNamespace(is_cuda=True, arch=90))
+"""
+    assert "app.py:7: warning[lock-leak]" in project.watched(WARP + load, status=1).stderr
