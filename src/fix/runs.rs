@@ -185,6 +185,8 @@ fn launches(kernels: &BTreeMap<Target, [Kernel; 2]>, findings: &[&Reported]) -> 
 
 /// Whether each word on which all `earlier` runs agree is the same in all `later` ones, or else is as in `excused`.
 fn agree(earlier: &[Memory], later: &[Memory], excused: Option<&[Vec<u8>]>) -> bool {
+    // Where the order of threads shows at all, the earlier runs may have agreed on a word by chance.
+    let shows_order = earlier.iter().any(|run| *run != earlier[0]);
     (0..earlier[0].len()).all(|buffer| {
         let [earlier, later] = [earlier, later]
             .map(|runs| runs.iter().map(|run| run[buffer].as_deref()).collect::<Option<Vec<_>>>());
@@ -192,7 +194,10 @@ fn agree(earlier: &[Memory], later: &[Memory], excused: Option<&[Vec<u8>]>) -> b
         let is_in = |runs: &[&[u8]], model: &[u8], at: usize| {
             runs.iter().all(|run| run[at..].iter().take(4).eq(model[at..].iter().take(4)))
         };
-        let is_excused = |at| excused.is_some_and(|memory| is_in(&later, &memory[buffer], at));
+        let is_excused = |at| {
+            shows_order && !is_in(&later, later[0], at)
+                || excused.is_some_and(|memory| is_in(&later, &memory[buffer], at))
+        };
         later.iter().all(|run| *run == earlier[0])
             || (0..earlier[0].len())
                 .step_by(4)

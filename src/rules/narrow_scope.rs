@@ -95,7 +95,11 @@ fn lock_of_one_block(kernel: &Kernel, lock: &Lock) -> Option<Draft> {
 
 /// The atomics on this word, then all in its function, then all in its file. A wider scope only costs time.
 fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
-    let frames = finding.frames(finding.labels[0].role, sources);
+    // A lock of which each block has its own keeps out no more threads with a wider scope.
+    if finding.labels[0].role != Role::Access {
+        return Vec::new();
+    }
+    let frames = finding.frames(Role::Access, sources);
     let Some((frame, function)) = frames.first().and_then(|&it| Some((it, it.function()?))) else {
         return Vec::new();
     };

@@ -35,11 +35,12 @@ impl<'s> Node<'s> {
         is_number || self.fields("declarator").into_iter().all(is_indirect)
     }
 
-    /// Whether any later statement of its block names what it declares, from the offset `from` on.
+    /// Whether its block names what it declares, from the offset `from` on.
     pub(super) fn is_used_from(self, from: usize) -> bool {
-        let later = |statement: &Node| statement.range().start >= from;
+        let end =
+            self.ancestors().find(|it| it.kind() == Kind::Block).map_or(from, |block| block.range().end);
         let names = self.declared_names();
-        self.siblings().into_iter().filter(later).any(|it| names.iter().any(|name| it.mentions(name)))
+        words(self.source.text.get(from..end).unwrap_or_default()).any(|word| names.contains(&word))
     }
 
     pub(super) fn hoisted(self) -> Option<Hoisted> {

@@ -1,11 +1,12 @@
 //! Corrects a constant count of arrivals or bytes.
 
-use std::collections::BTreeMap;
+use indexmap::IndexMap;
 
 use super::{Edit, Frame, Kind, Node, words};
 
-/// Proposals that change a constant argument in `frames` by as much as takes `expected` to `got`. With
-/// `is_whole`, one argument gives all that is expected. Only the calls that `may_count` are looked at.
+/// Proposals that change a constant argument by as much as takes `expected` to `got`. With `is_whole`, one
+/// argument gives all that is expected. Only the calls that `may_count` are looked at: those in `frames`, and
+/// then their kin in the same functions, since a compiler merges neighbours and keeps the line of one.
 pub fn recounted(
     frames: &[Frame],
     expected: u32,
@@ -13,13 +14,17 @@ pub fn recounted(
     is_whole: bool,
     may_count: impl Fn(&str) -> bool,
 ) -> Vec<Vec<Edit>> {
-    // Every place that gives a count in the same words has to give the new one.
-    let mut proposals = BTreeMap::<String, Vec<Edit>>::new();
+    let own: Vec<_> = frames.iter().flat_map(|frame| frame.nodes()).collect();
+    let is_kin = |node: &Node| {
+        node.callee().is_some_and(|callee| !is_whole || own.iter().any(|it| it.callee() == Some(callee)))
+    };
+    let kin = frames.iter().filter_map(|frame| frame.function()).flat_map(Node::descendants).filter(is_kin);
+    let mut by_spelling = IndexMap::<String, Vec<Edit>>::new();
     let mut propose = |spelling: &str, edit: Edit| {
-        let edits = proposals.entry(spelling.to_owned()).or_default();
+        let edits = by_spelling.entry(spelling.to_owned()).or_default();
         edits.extend((!edits.contains(&edit)).then_some(edit));
     };
-    for node in frames.iter().flat_map(|frame| frame.nodes()) {
+    for node in own.iter().copied().chain(kin) {
         if node.kind() == Kind::String && node.text().contains("bar") && may_count(node.text()) {
             let literal = format!("{expected};");
             if let Some(start) =
@@ -30,13 +35,16 @@ pub fn recounted(
             }
         }
         let arguments = node.arguments().into_iter().filter(|_| node.callee().is_some_and(&may_count));
-        for argument in arguments.filter(|&argument| is_constant(argument)) {
+        for argument in arguments.filter(|&argument| is_constant(argument) || argument.text() == "blockDim.x")
+        {
             corrected(argument, expected.into(), got.into(), is_whole)
                 .into_iter()
                 .for_each(|text| propose(argument.text(), argument.replaced_by(text)));
         }
     }
-    proposals.into_values().collect()
+    // Places that give a count in the same words likely mean the same one.
+    let singles = by_spelling.values().flatten().map(|edit| vec![edit.clone()]);
+    by_spelling.values().cloned().chain(singles).collect()
 }
 
 fn is_constant(expression: Node) -> bool {
@@ -82,7 +90,7 @@ fn corrected(count: Node, expected: i64, got: i64, is_whole: bool) -> Option<Str
     Some(match rest {
         Some((rest, _)) => rest.text().to_owned(),
         None if term.is_some() => format!("{} + {}", count.field("left")?.text(), term? - excess),
-        None if is_whole && got % expected == 0 => format!("{} * {}", count.as_operand(), got / expected),
+        None if is_whole => got.to_string(),
         None => format!("{} {} {}", count.as_operand(), if excess > 0 { '-' } else { '+' }, excess.abs()),
     })
 }

@@ -78,7 +78,7 @@ fn section<'s>(
             to = all.len() - 1;
         }
         let stays_inside = statement.kind() == Kind::Declaration && statement.hoisted().is_none();
-        while stays_inside && statement.is_used_from(all[to].range().end) {
+        while stays_inside && to + 1 < all.len() && statement.is_used_from(all[to].range().end) {
             to += 1;
         }
         index += 1;

@@ -189,3 +189,14 @@ fn a_note_on_one_target_does_not_keep_the_error_on_another_from_its_fix() {
     assert_eq!(project.check("a.cu").exits(1).findings("target"), ["sm_90"]);
     project.warplock("check a.cu --fix --unsafe-fixes").exits(0);
 }
+
+#[test]
+fn a_lock_of_each_block_is_not_passed_off_as_fixed_by_a_wider_scope() {
+    let project = Project::new(Cuda::V12);
+    let source = sound()
+        .replace("CAS(lock", "CAS_block(lock + blockIdx.x")
+        .replace("Exch(lock", "Exch_block(lock + blockIdx.x");
+    project.write("a.cu", &source);
+    assert_eq!(project.check("a.cu --arch sm_90 --fix").exits(1).findings("rule"), ["narrow-scope"]);
+    assert_eq!(read(&project, "a.cu"), source);
+}

@@ -43,3 +43,18 @@ __global__ void guarded(Mutex* mutex, int* total) {
     Guard guard(*mutex);
     *total += turn;
 }
+
+struct Entry { Entry* next; };
+
+// The order of the list is that in which the threads got the lock, which no schedule fixes.
+__global__ void push(Mutex* mutex, Entry* pool, Entry** head, int count) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= count) return;
+#ifndef UNLOCKED
+    mutex->lock();
+    Entry* below = *head;
+    *head = &pool[i];
+    mutex->unlock();
+#endif
+    pool[i].next = below;
+}
