@@ -29,10 +29,12 @@ pub(super) fn run(
     depth: Depth,
     findings: &mut Vec<Finding>,
 ) -> Runs {
-    if depth == Depth::Quick {
+    // A program's own launch of a pipeline is mostly far too long, and the program is waiting.
+    let is_real = subject.kernel.attributes.seen_arguments().next().is_some();
+    if depth == Depth::Quick || is_real && pipeline::is_pipeline(&kernel.flow.cfg) {
         // Only a full search is trusted to tell a kernel's own hang from one of a launch that was made up.
         let mut found = findings.clone();
-        let runs = run_to(subject, kernel, declared, sites, depth, &mut found);
+        let runs = run_to(subject, kernel, declared, sites, Depth::Quick, &mut found);
         if found.len() == findings.len() {
             *findings = found;
             return runs;

@@ -136,3 +136,21 @@ def test_the_cache_folder_has_each_kernel_once_with_its_launch(project):
     kernels = {kernel["verdict"]: kernel for kernel in report["kernels"]}
     assert len(report["kernels"]) == 2 and kernels.keys() == {"faulty", "checked"}
     assert all("--block 256" in launch for launch in kernels["checked"]["launches"])
+
+
+def test_a_pipeline_too_long_to_simulate_is_checked_for_small_launches(project):
+    program = """
+        import triton, triton.language as tl
+        from no_card import Tensor
+        @triton.jit
+        def product(a, out, k):
+            tiles = tl.make_tensor_descriptor(a, [64, k], [k, 1], [64, 64])
+            total = tl.zeros((64, 64), tl.float32)
+            for start in range(0, k, 64):
+                total = tl.dot(tiles.load([0, start]), tiles.load([0, start]).T, total)
+            tl.store(out, tl.sum(total))
+        product[(132,)](Tensor("float16", 1 << 28), Tensor("float32", 1), 1 << 22)
+        """
+    assert (
+        project.watched(program).stderr == "warplock: 1 kernel: 0 proved, 1 checked, 0 unknown, 0 faulty.\n"
+    )

@@ -141,10 +141,12 @@ impl<'t> Parser<'t, '_> {
     fn template(&mut self) -> Option<Template<'t>> {
         let mut pieces = Vec::new();
         loop {
-            let text = self.until(b"{}()/?");
+            let text = self.until(b"{}()<>/?");
             pieces.extend((!text.is_empty()).then_some(Piece::Text(text)));
             pieces.push(match () {
                 () if self.skip('?') => Piece::Test(Test::Never),
+                () if self.skip('<') => Piece::Text("{"),
+                () if self.skip('>') => Piece::Text("}"),
                 () if self.skip('(') => Piece::FirstOf(self.alternatives(')')?),
                 () if self.skip('{') => match self.until(b":}") {
                     head if self.skip('}') => self.simple(head)?,
