@@ -361,19 +361,27 @@ impl Executor<'_, '_> {
         self.admit(access, &addresses, lanes, [outputs.iter().any(Option::is_some), true])?;
         let [operands, compares] = inputs.map(|words| self.values(words, lanes));
         let mut results = [Value::ZERO; 2];
+        // Lanes that lose a lock all ask the same of a word that stays as it is.
+        let mut idle = None;
         for lane in lanes.iter() {
-            let (at, operand, compare) =
-                (self.locate(access, addresses[lane], true)?, wide(&operands, lane), wide(&compares, lane));
-            let old = self.modify(at, lane, access.width, |old| match op {
+            let request @ (address, operand, compare) =
+                (addresses[lane], wide(&operands, lane), wide(&compares, lane));
+            if let Some((_, result)) = idle.filter(|&(earlier, _)| earlier == request) {
+                set_wide(&mut results, lane, result);
+                continue;
+            }
+            let update = |old: Option<u64>| match op {
                 AtomicOp::Exchange => operand,
                 _ if !compares.is_empty() && old? != compare? => old,
                 _ => Some(op.update(access.width, old?, operand?, compare?)),
-            });
+            };
+            let old = self.modify(self.locate(access, address, true)?, lane, access.width, update);
             let result = if op == AtomicOp::CompareStore {
                 old.zip(compare).map(|(old, compare)| u64::from(old == compare))
             } else {
                 old
             };
+            idle = (!self.recorder.is_detailed() && update(old) == old).then_some((request, result));
             set_wide(&mut results, lane, result);
         }
         outputs.iter().zip(&results).for_each(|(&output, result)| self.write(output, result, lanes));
