@@ -1,5 +1,6 @@
 //! Holds the decoder against nvdisasm, on the same images.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use rayon::prelude::*;
@@ -59,10 +60,10 @@ impl Comparison {
 fn difference((ours, theirs): (&Function, &Function)) -> Option<String> {
     // Only nvdisasm makes up labels, and prints hints for the operand cache.
     let plain = |text: &str| text.replace(".reuse", "").replace("SNAN", "QNAN").replace(' ', "");
-    let mut last_chain = None;
+    let mut printed = HashSet::new();
     let differs = |(a, b): &(&Instruction, &Instruction)| {
         // nvdisasm prints a chain only where its first line changes, and so may keep that of another call.
-        let is_repeated = std::mem::replace(&mut last_chain, b.source.clone()) == b.source;
+        let is_repeated = b.source.as_ref().is_some_and(|chain| !printed.insert(chain.as_ptr()));
         let has_lines_alike = match (&a.source, &b.source) {
             (Some(a), Some(b)) if is_repeated => a.first() == b.first(),
             (a, b) => b.is_none() || a == b,
