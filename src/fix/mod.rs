@@ -12,7 +12,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::check::library::Libraries;
 use crate::check::{Checker, Configs, Fix, Fixed, InputReport, Patch, Reported, config};
 use crate::input::{paths, text};
-use crate::rules::{Rule, Safety, Severity};
+use crate::rules::{Proposal, Safety, Severity};
 use crate::syntax::{Source, Sources};
 use runs::Objection;
 use version::{Sighting, Version};
@@ -128,21 +128,21 @@ impl<'a> Fixer<'a> {
         self.search(origin, goal, (origin, goal), &[], &Cell::new(MAX_TRIALS))
     }
 
-    /// Tries the proposals for `step`, a finding of a version that `earlier` rules' edits have made from `origin`.
+    /// Tries the proposals for `step`, a finding of a version that the `earlier` proposals have made from `origin`.
     fn search(
         &self,
         origin: &Version,
         goal: Sighting,
         step: (&Version, Sighting),
-        earlier: &[Rule],
+        earlier: &[&Proposal],
         trials: &Cell<usize>,
     ) -> Option<Repaired> {
         let (current, sighting) = step;
         let found = current.finding(self.checker, sighting);
-        let (sources, rules) =
-            (self.sources(current, sighting.input, found), [earlier, &[found.finding.rule]].concat());
-        for edits in found.finding.proposals(&sources) {
-            let Some(version) = current.edited(&sources, &edits) else { continue };
+        let sources = self.sources(current, sighting.input, found);
+        for proposal in &found.finding.proposals(&sources) {
+            let Some(version) = current.edited(&sources, &proposal.edits) else { continue };
+            let steps = [earlier, &[proposal]].concat();
             trials.set(trials.get().checked_sub(1)?);
             if !proof::removes(self.checker, current, &version, sighting) {
                 continue;
@@ -150,10 +150,9 @@ impl<'a> Fixer<'a> {
             let gone = proof::gone(self.checker, origin, &version, goal);
             match proof::holds(self.checker, origin, &version, &gone) {
                 Ok(proof) => {
-                    let repairs = rules.iter().filter_map(|rule| rule.repair());
-                    let mut summaries: Vec<_> = repairs.clone().map(|repair| repair.summary).collect();
+                    let mut summaries: Vec<_> = steps.iter().map(|step| step.summary).collect();
                     summaries.dedup();
-                    let safety = repairs.map(|repair| repair.safety).max()?;
+                    let safety = steps.iter().map(|step| step.safety).max()?;
                     let fix = Fix {
                         summary: summaries.join(", and "),
                         safety,
@@ -162,7 +161,7 @@ impl<'a> Fixer<'a> {
                     };
                     return Some(Repaired { version, fix, gone });
                 }
-                Err(Objection::StillHangs) if rules.len() < MAX_STEPS => {
+                Err(Objection::StillHangs) if steps.len() < MAX_STEPS => {
                     let kernel = current.name(self.checker, sighting).kernel;
                     let is_next = |&it: &Sighting| {
                         version.finding(self.checker, it).finding.is_hang()
@@ -171,7 +170,7 @@ impl<'a> Fixer<'a> {
                     let next = self.goals(&version, sighting.input).into_iter().find(is_next);
                     trials.set(trials.get() + usize::from(next.is_some()));
                     if let Some(repaired) =
-                        next.and_then(|next| self.search(origin, goal, (&version, next), &rules, trials))
+                        next.and_then(|next| self.search(origin, goal, (&version, next), &steps, trials))
                     {
                         return Some(repaired);
                     }

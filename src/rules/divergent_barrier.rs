@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::scene::event_at;
 use super::{
     Counted, Definition, Draft, Effect, Finding, Miscount, Missed, Page, Repair, Role, Safety, Scene,
-    Severity, Symptom,
+    Severity, Symptom, Way,
 };
 use crate::analysis::{Action, Arrival, Basis, EventId, Kernel, Needs, ValueId, Warp};
 use crate::ir::{Reconvergence, WARP_SIZE};
@@ -18,8 +18,7 @@ pub(super) const RULE: Definition = Definition {
     symptom: Symptom::Meeting,
     repair: Some(Repair {
         safety: Safety::Unsafe,
-        summary: "let every thread come to the barrier and guard only the work, or correct its count",
-        propose,
+        ways: &[LIFT, Way { summary: "correct the barrier's count", propose: recount }],
     }),
     page: Page {
         summary: "A block or named barrier that some live threads do not reach, reach elsewhere, or cannot fill",
@@ -57,7 +56,10 @@ __global__ void sum(const int* in, int* out, int n) {
     },
 };
 
-const HELP: &str = "move the barrier out of the branch, or give all threads the same number of rounds and guard only the work";
+pub(super) const LIFT: Way =
+    Way { summary: "let every thread come to the barrier and guard only the work", propose: lift };
+
+pub(super) const HELP: &str = "move the barrier out of the branch, or give all threads the same number of rounds and guard only the work";
 const ROLE_HELP: &str =
     "let every thread call the barrier, or use a named barrier sized for those that do: `bar.sync 1, 64;`";
 const COUNT_HELP: &str =
@@ -171,10 +173,13 @@ fn cannot_fill(kernel: &Kernel, event: EventId) -> Option<Draft> {
     })
 }
 
-fn propose(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
+fn lift(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
     let (barriers, branch) = (finding.each(Role::Barrier, sources), finding.frames(Role::Branch, sources));
-    match finding.miscount {
-        Some(Miscount { expected, got, .. }) => recounted(&barriers.concat(), expected, got, true, |_| true),
-        None => barriers.iter().flat_map(|barrier| with_barrier_lifted(sources, barrier, &branch)).collect(),
-    }
+    let missed = barriers.iter().filter(|_| finding.miscount.is_none());
+    missed.flat_map(|barrier| with_barrier_lifted(sources, barrier, &branch)).collect()
+}
+
+fn recount(finding: &Finding, sources: &Sources) -> Vec<Vec<Edit>> {
+    let Some(Miscount { expected, got, .. }) = finding.miscount else { return Vec::new() };
+    recounted(&finding.each(Role::Barrier, sources).concat(), expected, got, true, |_| true)
 }

@@ -1,6 +1,6 @@
 //! Lanes of one warp contend for a lock, and the winner cannot reach its release.
 
-use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Scene, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Scene, Severity, Symptom, Way};
 use crate::analysis::{Contention, Escape, Kernel, Lock, Rivals, Wait};
 use crate::cfg::End;
 use crate::ir::{FunctionKind, Op};
@@ -13,8 +13,7 @@ pub(super) const RULE: Definition = Definition {
     symptom: Symptom::StarvedHolder,
     repair: Some(Repair {
         safety: Safety::Safe,
-        summary: "let the lanes of a warp enter the critical section in turn",
-        propose,
+        ways: &[Way { summary: "let the lanes of a warp enter the critical section in turn", propose }],
     }),
     page: Page {
         summary: "Lanes of one warp contend for a lock, and the winner cannot reach its release while the losers spin",

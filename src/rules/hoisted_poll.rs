@@ -1,6 +1,6 @@
 //! A wait that no longer reads memory.
 
-use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Severity, Symptom, Way};
 use crate::analysis::{Action, EventId, Flow, Kernel, Termination, Value, ValueId, Wait};
 use crate::cfg::{End, Point};
 use crate::ir::{Coherence, Prim, Scope, Space};
@@ -12,8 +12,7 @@ pub(super) const RULE: Definition = Definition {
     symptom: Symptom::BlindSpin,
     repair: Some(Repair {
         safety: Safety::Safe,
-        summary: "read the word through a `volatile` pointer",
-        propose,
+        ways: &[Way { summary: "read the word through a `volatile` pointer", propose }],
     }),
     page: Page {
         summary: "A wait that no longer reads memory",

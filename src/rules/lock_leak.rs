@@ -1,6 +1,6 @@
 //! A path from an acquire to the exit without its release.
 
-use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Scene, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Scene, Severity, Symptom, Way};
 use crate::analysis::{Kernel, Lock};
 use crate::ir::FunctionKind;
 use crate::syntax::{Edit, Kind, Node, Sources, insert_before, is_atomic, replace, sections};
@@ -11,8 +11,7 @@ pub(super) const RULE: Definition = Definition {
     symptom: Symptom::Spin,
     repair: Some(Repair {
         safety: Safety::Unsafe,
-        summary: "release the lock on the path that skipped it",
-        propose,
+        ways: &[Way { summary: "release the lock on the path that skipped it", propose }],
     }),
     page: Page {
         summary: "A path from an acquire to the exit without its release",

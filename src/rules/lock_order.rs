@@ -1,6 +1,6 @@
 //! Threads hold one lock and wait for another, in orders that form a ring.
 
-use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Scene, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Scene, Severity, Symptom, Way};
 use crate::analysis::{Kernel, Nesting};
 use crate::syntax::{Edit, Kind, Node, Sources, is_atomic, replace};
 
@@ -10,8 +10,7 @@ pub(super) const RULE: Definition = Definition {
     symptom: Symptom::Spin,
     repair: Some(Repair {
         safety: Safety::Unsafe,
-        summary: "take the two locks in the order of their addresses",
-        propose,
+        ways: &[Way { summary: "take the two locks in the order of their addresses", propose }],
     }),
     page: Page {
         summary: "Threads wait for one lock while keeping another, in both orders or in an order that depends on the thread",

@@ -30,7 +30,8 @@ impl Rule {
         let (faulty, fixed) = (faulty.trim(), fixed.trim());
         let repair = self.repair().map_or(String::new(), |repair| {
             let options = if repair.safety == Safety::Safe { "--fix" } else { "--fix --unsafe-fixes" };
-            format!("\n`check {options}` tries to {}.\n", repair.summary)
+            let ways: Vec<_> = repair.ways.iter().map(|way| way.summary).collect();
+            format!("\n`check {options}` tries to {}.\n", ways.join(", or to "))
         });
         format!(
             "# {self}\n\n{summary}.\n\n## What it reports\n\n{what}\n\n## Why it matters\n\n{why}\n\n\

@@ -1,6 +1,6 @@
 //! A block-scope lock or atomic that guards what several blocks touch.
 
-use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Severity, Symptom, Way};
 use crate::analysis::{Alias, EventId, Holder, Kernel, Lock};
 use crate::ir::{Coherence, Scope, Space, Special};
 use crate::syntax::{Edit, Kind, Node, Sources, is_atomic};
@@ -9,7 +9,7 @@ pub(super) const RULE: Definition = Definition {
     check,
     in_run: |_| None,
     symptom: Symptom::LostUpdate,
-    repair: Some(Repair { safety: Safety::Safe, summary: "use device scope", propose }),
+    repair: Some(Repair { safety: Safety::Safe, ways: &[Way { summary: "use device scope", propose }] }),
     page: Page {
         summary: "A block-scope lock or atomic guarding what several blocks touch",
         what: "An atomic with block scope (`atomicAdd_block`, `cuda::thread_scope_block`) on a global word that does not\n\

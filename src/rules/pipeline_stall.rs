@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{
     Counted, Definition, Effect, Finding, Label, Miscount, Page, Repair, Role, Rule, Safety, Severity,
-    ShownBy, Symptom,
+    ShownBy, Symptom, Way,
 };
 use crate::ir::{Function, SourceLine};
 use crate::search::pipeline::{Account, Cause, Condition, Name, Signal, Stall, Wait, Warps};
@@ -15,7 +15,10 @@ pub(super) const RULE: Definition = Definition {
     check: |_| Vec::new(),
     in_run: |_| None,
     symptom: Symptom::Stall,
-    repair: Some(Repair { safety: Safety::Unsafe, summary: "make the barrier expect what it gets", propose }),
+    repair: Some(Repair {
+        safety: Safety::Unsafe,
+        ways: &[Way { summary: "make the barrier expect what it gets", propose }],
+    }),
     page: Page {
         summary: "A phase of an mbarrier, named barrier or cluster barrier that never completes, or is missed",
         what: "A wait in a pipeline that nothing ends: too few or too many arrivals or bytes, a wrong parity, a role that makes\n\

@@ -16,10 +16,21 @@ pub enum Safety {
 
 pub struct Repair {
     pub safety: Safety,
+    /// In the order in which they are tried.
+    pub(super) ways: &'static [Way],
+}
+
+pub(super) struct Way {
     /// What the edit does, as an instruction to the reader.
     pub summary: &'static str,
     /// Alternatives, the likeliest first.
-    pub(super) propose: fn(&Finding, &Sources) -> Vec<Vec<Edit>>,
+    pub propose: fn(&Finding, &Sources) -> Vec<Vec<Edit>>,
+}
+
+pub struct Proposal {
+    pub safety: Safety,
+    pub summary: &'static str,
+    pub edits: Vec<Edit>,
 }
 
 /// A barrier gets another number of arrivals or bytes than it is told to expect.
@@ -44,15 +55,17 @@ impl Rule {
 
 impl Finding {
     /// None where the code comes from a macro, since other uses of that cannot be seen.
-    pub fn proposals(&self, sources: &Sources) -> Vec<Vec<Edit>> {
+    pub fn proposals(&self, sources: &Sources) -> Vec<Proposal> {
         let repair = self.rule.repair().filter(|_| !sources.has_macro_at(&self.labels[0].source));
-        let mut proposals = repair.map(|repair| (repair.propose)(self, sources)).unwrap_or_default();
-        let mut seen = Vec::new();
-        proposals.retain(|edits| {
-            let is_new = !edits.is_empty() && !seen.contains(edits);
-            seen.push(edits.clone());
-            is_new
-        });
+        let Some(&Repair { safety, ways }) = repair else { return Vec::new() };
+        let mut proposals = Vec::<Proposal>::new();
+        for &Way { summary, propose } in ways {
+            for edits in propose(self, sources) {
+                if !edits.is_empty() && proposals.iter().all(|earlier| earlier.edits != edits) {
+                    proposals.push(Proposal { safety, summary, edits });
+                }
+            }
+        }
         proposals
     }
 

@@ -1,6 +1,6 @@
 //! Plain accesses that nothing holds inside their critical section.
 
-use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Severity, Symptom};
+use super::{Definition, Draft, Finding, Page, Repair, Role, Safety, Severity, Symptom, Way};
 use crate::analysis::{Action, Alias, EventId, Flow, Holder, Kernel, Lock, Memory, Sources};
 use crate::ir::{Coherence, Scope, Space};
 use crate::syntax::{self, Edit, Frame, Kind, Node, insert_after, insert_before, is_atomic};
@@ -11,8 +11,7 @@ pub(super) const RULE: Definition = Definition {
     symptom: Symptom::LostUpdate,
     repair: Some(Repair {
         safety: Safety::Safe,
-        summary: "put a fence after the acquire and before the release",
-        propose,
+        ways: &[Way { summary: "put a fence after the acquire and before the release", propose }],
     }),
     page: Page {
         summary: "Plain accesses in a critical section that no fence or acquire/release ordering holds inside it",

@@ -1,7 +1,10 @@
 //! A `*_sync` whose mask names live lanes that do not come.
 
-use super::{Definition, Draft, Finding, Missed, Page, Repair, Role, Safety, Scene, Symptom};
+use super::{
+    Definition, Draft, Finding, Missed, Page, Repair, Role, Safety, Scene, Symptom, Way, divergent_barrier,
+};
 use crate::analysis::{Action, EventId, Kernel};
+use crate::cfg::Point;
 use crate::ir::Op;
 use crate::syntax::{Edit, Sources, with_voted_masks};
 
@@ -11,8 +14,7 @@ pub(super) const RULE: Definition = Definition {
     symptom: Symptom::Meeting,
     repair: Some(Repair {
         safety: Safety::Unsafe,
-        summary: "vote for the mask before the lanes part",
-        propose,
+        ways: &[Way { summary: "vote for the mask before the lanes part", propose }, divergent_barrier::LIFT],
     }),
     page: Page {
         summary: "A `*_sync` whose mask names live lanes that do not come",
@@ -32,7 +34,8 @@ __global__ void sum(const int* in, int* out) {
     __syncthreads();
     out[threadIdx.x] = total;
 }",
-        fix: "Vote for the mask before the branch, or move the intrinsic out of it.",
+        fix: "Vote for the mask before the branch, or move the intrinsic out of it. Where it is the barrier that only some lanes\n\
+              come to, move that.",
         fixed: r"
 __global__ void sum(const int* in, int* out) {
     __shared__ int total;
@@ -80,15 +83,28 @@ fn report(kernel: &Kernel, missed: Missed) -> Option<Draft> {
         absent.with("waits", "wait")
     );
 
-    let draft =
-        Draft::hang(severity, message, if takes_no_mask(kernel, sync) { WHOLE_WARP_HELP } else { HELP })
-            .label(Role::WarpSync, flow[sync].point, arriving.with("waits here", "wait here"))
-            .label(Role::Branch, branch, "the warp splits here")
-            .label(
-                if is_barrier(other) { Role::Barrier } else { Role::WarpSync },
-                flow[other].point,
-                absent.with("waits here instead", "wait here instead"),
-            );
+    let is_decided = |event: EventId, branch: Point| {
+        flow.cfg.deciders([flow[event].point.block], |_| true).contains(&branch.block)
+    };
+    let is_barrier_astray = is_barrier(other)
+        && branch.map_or(flow.cfg.leads_to(flow[other].point, flow[sync].point), |branch| {
+            is_decided(other, branch) && !is_decided(sync, branch)
+        });
+    let help = if is_barrier_astray {
+        divergent_barrier::HELP
+    } else if takes_no_mask(kernel, sync) {
+        WHOLE_WARP_HELP
+    } else {
+        HELP
+    };
+    let draft = Draft::hang(severity, message, help)
+        .label(Role::WarpSync, flow[sync].point, arriving.with("waits here", "wait here"))
+        .label(Role::Branch, branch, "the warp splits here")
+        .label(
+            if is_barrier(other) { Role::Barrier } else { Role::WarpSync },
+            flow[other].point,
+            absent.with("waits here instead", "wait here instead"),
+        );
     Some(draft)
 }
 
@@ -98,9 +114,11 @@ fn takes_no_mask(kernel: &Kernel, sync: EventId) -> bool {
     let (block, own) = (&cfg[point.block], cfg.instruction(point));
     let code = &block.function.instructions[point.instruction as usize + 1..block.instructions.end as usize];
     let mut same_line = code.iter().filter(|next| own.source.is_some() && next.source == own.source);
-    same_line.any(|next| match &next.op {
-        Op::Compute(assignments) => assignments.is_empty(),
-        op => matches!(op, Op::Opaque { .. } | Op::Async(_) | Op::Pool(_) | Op::ClusterBarrier { .. }),
+    same_line.any(|next| {
+        matches!(
+            next.op,
+            Op::Opaque { .. } | Op::Async(_) | Op::Pool(_) | Op::ClusterBarrier { .. } | Op::WarpgroupSync
+        )
     })
 }
 

@@ -87,7 +87,7 @@ pub(super) fn quote(first: Node, last: Node, edits: &[Edit]) -> Option<String> {
 
 /// Where more statements can stand beside one.
 struct Room {
-    /// The braces that it needs for that.
+    /// The braces or line ends that it needs for that.
     opening: Option<Edit>,
     closing: Option<Edit>,
     indentation: String,
@@ -174,8 +174,17 @@ pub fn insert_after(statement: Node, code: &str) -> Vec<Edit> {
 
 /// Puts `code` in the place of the statements from `first` to `last`, and of what belongs to them.
 pub fn replace(first: Node, last: Node, code: &str) -> Vec<Edit> {
-    let room = Room::around(first, last);
-    let edit = starting_at(first, &room, Some(extent(first, last).1.end), room.fitted(code));
+    let (mut room, end) = (Room::around(first, last), extent(first, last).1.end);
+    // Several lines get lines of their own, also in a block that was written on one.
+    if code.contains('\n') && room.opening.is_none() {
+        let previous = first.previous().filter(|_| !room.has_own_line);
+        let gap = |range, indentation: &str| first.edit(range, format!("\n{indentation}"));
+        room.opening = previous.map(|it| gap(it.range().end..first.range().start, &room.indentation));
+        room.closing = last.next().filter(|it| it.range().start >= end && !starts_its_line(*it)).map(|it| {
+            gap(end..it.range().start, if it.text() == "}" { indentation(first) } else { &room.indentation })
+        });
+    }
+    let edit = starting_at(first, &room, Some(end), room.fitted(code));
     room.holding(edit)
 }
 

@@ -200,3 +200,19 @@ fn a_lock_of_each_block_is_not_passed_off_as_fixed_by_a_wider_scope() {
     assert_eq!(project.check("a.cu --arch sm_90 --fix").exits(1).findings("rule"), ["narrow-scope"]);
     assert_eq!(read(&project, "a.cu"), source);
 }
+
+#[test]
+fn the_advice_is_about_whichever_sync_is_in_the_branch() {
+    let project = Project::new(Cuda::V12);
+    for (inner, outer, advice) in [
+        ("__syncthreads", "__syncwarp", "move the barrier out of the branch"),
+        ("__syncwarp", "__syncthreads", "vote for the mask"),
+    ] {
+        let body =
+            format!("if (threadIdx.x < 8) {{ atomicAdd(out, 1); {inner}(); out[threadIdx.x] /= out[9]; }}");
+        project
+            .write("k.cu", format!("__global__ void k(int* out) {{\n{body}\n{outer}();\nout[64] = 1;\n}}\n"));
+        let report = project.warplock("check k.cu --arch sm_90 --format json").exits(1).json();
+        assert!(text(&report["findings"][0]["help"]).starts_with(advice), "{report:#}");
+    }
+}

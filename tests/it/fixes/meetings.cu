@@ -50,4 +50,15 @@ __global__ void skipping(int* out) {
     out[64 + threadIdx.x] = 1;
 }
 
+__global__ void then_shuffled(int* out, int n) {
+    __shared__ int first;
+    int own = 0;
+    if (threadIdx.x < n) {
+        if (threadIdx.x == 0) first = out[0];
+        __syncthreads();
+        own = out[threadIdx.x] - first;
+    }
+    out[64 + threadIdx.x] = own + __shfl_xor_sync(FULL_MASK, own, 1);
+}
+
 void launch(float* floats, int n) { tiled<<<4, TILE>>>(floats, floats, n); }

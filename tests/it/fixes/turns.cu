@@ -58,3 +58,5 @@ __global__ void push(Mutex* mutex, Entry* pool, Entry** head, int count) {
 #endif
     pool[i].next = below;
 }
+
+__global__ void on_one_line(Mutex* mutex, int* total) { mutex->lock(); *total += 1; mutex->unlock(); total[1 + threadIdx.x] = 1; }
