@@ -52,6 +52,11 @@ impl Lanes {
         self.0.trailing_zeros() as usize % WARP_SIZE
     }
 
+    /// Those that are lower than all of `others`.
+    pub fn before(self, others: Lanes) -> Lanes {
+        Lanes(self.0 & others.0.wrapping_sub(1) & !others.0)
+    }
+
     pub fn filter(self, test: impl Fn(usize) -> bool) -> Lanes {
         self.iter().filter(|&lane| test(lane)).map(Lanes::only).collect()
     }

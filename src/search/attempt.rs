@@ -53,6 +53,7 @@ pub struct Attempt {
     /// By suspect: whether threads came there, and whether they had to try again.
     pub reached: Vec<bool>,
     pub spun: Vec<bool>,
+    is_contended: bool,
     /// How many different instructions the first run executed.
     pub coverage: usize,
     /// In warp instructions, of the latest run.
@@ -79,6 +80,7 @@ impl Attempt {
             self.reached[index] |= reached;
             self.spun[index] |= spun;
         }
+        self.is_contended |= run.is_contended;
         self.instructions = run.instructions;
         self.split_barrier = self.split_barrier.take().or(run.split_barrier);
         self.end = match run.ending {
@@ -116,6 +118,7 @@ impl Bench<'_> {
             end: End::Finished,
             reached: none.clone(),
             spun: none,
+            is_contended: false,
             coverage: 0,
             instructions: 0,
             split_barrier: None,
@@ -129,7 +132,12 @@ impl Bench<'_> {
         let shape = attempt.probe.launch.shape;
         let is_one_warp = shape.grid.count() == 1 && shape.block.count() <= WARP_SIZE as u64;
         // Timing may decide whether a suspect is reached at all, but short runs show that as well as long ones.
-        let is_idle = !attempt.reached.contains(&true) && attempt.instructions > SHORT_RUN;
+        // Nor can it matter to a lock that only one thread wants.
+        let is_at_stake = |(index, suspect): (usize, &&Suspicion)| {
+            let is_lock = suspect.spin.as_ref().is_some_and(|spin| spin.takes);
+            attempt.reached[index] && (!is_lock || attempt.is_contended || attempt.spun[index])
+        };
+        let is_idle = !self.suspects.iter().enumerate().any(is_at_stake) && attempt.instructions > SHORT_RUN;
         let count = if self.leads.has_spins && !is_one_warp && !is_idle { SCHEDULES.len() } else { 2 };
         let other = BranchOrder::native(self.subject.module, self.subject.kernel).opposite();
         // A hang that takes the other order counts for less, so that schedule comes last.
@@ -179,6 +187,7 @@ impl Bench<'_> {
                 cost: cost(&run, setup),
                 coverage: run.coverage().iter().filter(|&&ran| ran).count(),
                 visits: watched.iter().map(|spots| spots.each_ref().map(has_run)).collect(),
+                is_contended: run.is_contended,
                 instructions: run.instructions,
                 split_barrier: run.split_barrier,
                 reads: run.reads,
@@ -201,6 +210,7 @@ struct Shown {
     coverage: usize,
     /// By suspect: whether threads came there, and whether they tried again.
     visits: Vec<[bool; 2]>,
+    is_contended: bool,
     instructions: u64,
     split_barrier: Option<[Place; 2]>,
     reads: Reads,

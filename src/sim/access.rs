@@ -361,37 +361,46 @@ impl Executor<'_, '_> {
         self.admit(access, &addresses, lanes, [outputs.iter().any(Option::is_some), true])?;
         let [operands, compares] = inputs.map(|words| self.values(words, lanes));
         let mut results = [Value::ZERO; 2];
-        // Lanes that lose a lock all ask the same of a word that stays as it is.
-        let mut idle = None;
-        for lane in lanes.iter() {
-            let request @ (address, operand, compare) =
-                (addresses[lane], wide(&operands, lane), wide(&compares, lane));
-            if let Some((_, result)) = idle.filter(|&(earlier, _)| earlier == request) {
-                set_wide(&mut results, lane, result);
-                continue;
-            }
+        let mut left = lanes;
+        while !left.is_empty() {
+            let lane = left.first();
+            let (operand, compare) = (wide(&operands, lane), wide(&compares, lane));
             let update = |old: Option<u64>| match op {
                 AtomicOp::Exchange => operand,
                 _ if !compares.is_empty() && old? != compare? => old,
                 _ => Some(op.update(access.width, old?, operand?, compare?)),
             };
-            let old = self.modify(self.locate(access, address, true)?, lane, access.width, update);
+            let at = self.locate(access, addresses[lane], true)?;
+            let old = self.modify(at, lane, access.width, update);
             let result = if op == AtomicOp::CompareStore {
                 old.zip(compare).map(|(old, compare)| u64::from(old == compare))
             } else {
                 old
             };
-            idle = (!self.recorder.is_detailed() && update(old) == old).then_some((request, result));
-            set_wide(&mut results, lane, result);
+            let mut served = Lanes::only(lane);
+            // Lanes that lose a lock all ask the same of a word that stays as it is.
+            if left != served && !self.recorder.is_detailed() && update(old) == old {
+                let elsewhere = Lanes::matching(|other| addresses[other] != addresses[lane]);
+                let unlike = operands.iter().chain(&compares).map(|value| value.unlike(lane));
+                served = left.before(left & unlike.chain([elsewhere]).collect::<Lanes>());
+            }
+            self.recorder.modified(at, self.warp.id, served);
+            set_wide(&mut results, served, result);
+            left -= served;
         }
         outputs.iter().zip(&results).for_each(|(&output, result)| self.write(output, result, lanes));
         Ok(())
     }
 }
 
-fn set_wide([low, high]: &mut [Value; 2], lane: usize, bits: Option<u64>) {
-    low.set(lane, bits.map(|bits| bits as u32));
-    high.set(lane, bits.map(|bits| (bits >> 32) as u32));
+fn set_wide(halves: &mut [Value; 2], lanes: Lanes, bits: Option<u64>) {
+    for (half, shift) in halves.iter_mut().zip([0, 32]) {
+        let word = bits.map(|bits| (bits >> shift) as u32);
+        match lanes.count() {
+            1 => half.set(lanes.first(), word),
+            _ => half.merge(&word.map_or(Value::UNKNOWN, Value::splat), lanes),
+        }
+    }
 }
 
 fn interleaved(address: u64, lane: usize) -> u64 {

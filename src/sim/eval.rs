@@ -85,7 +85,10 @@ impl Executor<'_, '_> {
             (Prim::Permute, [low, high, Expr::Const(selector)]) => {
                 *value = Value::permuted(&self.eval(low, lanes), &self.eval(high, lanes), *selector);
             }
-            (Prim::Float(_), _) => self.apply_by_lane(prim, arguments, lanes, value),
+            (Prim::Float(_), _) => match self.common_words(arguments, lanes) {
+                Some(words) => value.merge(&Value::splat(prim.eval(&words)), Lanes::ALL),
+                None => self.apply_by_lane(prim, arguments, lanes, value),
+            },
             (_, [a, Expr::Const(b)]) => {
                 self.eval_into(a, lanes, value);
                 value.combine(prim, |_| *b, Lanes::NONE);
@@ -96,6 +99,17 @@ impl Executor<'_, '_> {
             }
             _ => self.apply_by_lane(prim, arguments, lanes, value),
         }
+    }
+
+    /// The word of each argument, if it is known and the same in all of `lanes`.
+    fn common_words(&self, arguments: &[Expr], lanes: Lanes) -> Option<[u32; MAX_ARGUMENTS]> {
+        let (mut words, first) = ([0; MAX_ARGUMENTS], lanes.first());
+        for (word, argument) in words.iter_mut().zip(arguments) {
+            *word = self.with_value(argument, lanes, |value| {
+                value.get(first).filter(|_| (value.unlike(first) & lanes).is_empty())
+            })?;
+        }
+        Some(words)
     }
 
     /// For what is slow to compute. Neighbours often hold the same, and share the work.

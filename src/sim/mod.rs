@@ -203,6 +203,8 @@ pub struct Run<'a> {
     pub reads: Reads,
     /// Two parts of a warp that met at different instructions of a barrier that needs them at one.
     pub split_barrier: Option<[Place; 2]>,
+    /// Whether two threads may have applied atomics to one word.
+    pub is_contended: bool,
     pub sync: SyncLog,
     program: Program<'a>,
     /// None once a tensor copy has written to it.
@@ -316,6 +318,7 @@ pub fn run_slice<'a>(
     let (mut program, global) = Program::load(module, kernel, shape, setup, slice, options);
     let mut recorder = Recorder::new(&program, options.traced_steps);
     recorder.sync = options.logs_sync.then(SyncLog::default);
+    recorder.sole_users = Some(Default::default());
     let mut machine = Machine::new(&program, global, options.seed, options.hold);
     let ending = drive(&program, &mut machine, &mut recorder, options).unwrap_or_else(|halt| {
         let incident = Incident::new(&program, &halt);
@@ -326,7 +329,7 @@ pub fn run_slice<'a>(
         }
     });
     let split_barrier = recorder.split.take().map(|sites| sites.map(|site| Place::new(&program, &site)));
-    let Recorder { instructions, steps, reached, skipped, sync, .. } = recorder;
+    let Recorder { instructions, steps, reached, skipped, sync, sole_users, .. } = recorder;
     let log = program.read_log.take().unwrap_or_default().into_inner();
     let reads = log.resolve(module, |address| program.source_of(address));
     let (branch_order, mut sync) = (program.branch_order, sync.unwrap_or_default());
@@ -334,6 +337,7 @@ pub fn run_slice<'a>(
     let global = (!machine.device.has_unknown_writes).then_some(machine.global);
     Run {
         split_barrier,
+        is_contended: sole_users.is_none(),
         ending,
         instructions,
         branch_order,

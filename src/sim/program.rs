@@ -253,7 +253,8 @@ impl<'a> Program<'a> {
     pub fn constant(&self, pc: Pc, bank: Bank, offset: u32) -> Option<u32> {
         self.log(|log| log.constant(pc, bank, offset));
         let function = self.code[pc as usize].function;
-        let own = function.attributes.banks.get(&bank).filter(|_| !std::ptr::eq(function, self.kernel));
+        let callee = Some(function).filter(|&it| !std::ptr::eq(it, self.kernel));
+        let own = callee.and_then(|it| it.attributes.banks.get(&bank));
         match own.map(|data| &data.bytes).or_else(|| self.banks.get(&bank)) {
             Some(bytes) => {
                 let rest = bytes.get(offset as usize..).filter(|rest| !rest.is_empty())?;

@@ -123,6 +123,8 @@ pub struct Recorder<'a> {
     pub cycle: Option<Cycle>,
     /// The first two parts of a warp that arrived at different instructions of an aligned barrier.
     pub split: Option<[Position; 2]>,
+    /// For as long as no word has had atomics of two threads: whose each one is.
+    pub sole_users: Option<FxHashMap<Location, (WarpId, Lanes)>>,
     traced_steps: usize,
     /// Of the step that is being traced.
     calls: Vec<Pc>,
@@ -233,6 +235,15 @@ impl<'a> Recorder<'a> {
         } else if self.steps.len() < self.traced_steps {
             self.writes.push(Touch { lane, location, value });
         }
+    }
+
+    /// Notes an atomic of `lanes` on one word.
+    #[inline]
+    pub fn modified(&mut self, location: Location, warp: WarpId, lanes: Lanes) {
+        self.sole_users.take_if(|users| {
+            let is_shared = *users.entry(location.word(0)).or_insert((warp, lanes)) != (warp, lanes);
+            is_shared || lanes.count() > 1 || users.len() > MAX_NOTES
+        });
     }
 
     pub fn polled(&mut self, site: Position, location: Location, seen: Option<u32>, held: Option<u32>) {

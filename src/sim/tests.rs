@@ -205,3 +205,28 @@ fn a_listing_with_lines_missing_is_not_run() {
     let run = launch(&module, 1, 1, Options::default());
     assert!(run.outcome() == Outcome::Inconclusive && run.to_string().contains("is missing"), "{run}");
 }
+
+#[test]
+fn lanes_that_ask_alike_share_an_answer_only_up_to_one_that_changes_the_word() {
+    // All but lane 8 expect the word to be 8, which it is only after that lane's turn.
+    let module = assemble(
+        90,
+        "LDC.64 R2, c[0x0][0x210]; S2R R0, SR_TID.X; ISETP.EQ.AND P0, PT, R0, 0x8, PT; MOV R4, 0x8; MOV R5, 0x63;
+        @P0 MOV R4, RZ; @P0 MOV R5, 0x8; ATOMG.E.CAS.STRONG.GPU PT, R1, [R2], R4, R5;
+        ISETP.EQ.AND P0, PT, R1, 0x8, PT; @P0 STG.E [R2], R0; EXIT",
+    );
+    assert_eq!(first_word(&launch(&module, 1, 32, Options::default())), 9);
+}
+
+#[test]
+fn a_word_is_contended_once_two_threads_apply_atomics_to_it() {
+    let code = "LDC.64 R2, c[0x0][0x210]; S2R R0, SR_TID.X; IMAD.WIDE.U32 R2, R0, STRIDE, R2;
+        ATOMG.E.CAS.STRONG.GPU PT, R1, [R2], R4, R5; ATOMG.E.EXCH.STRONG.GPU PT, RZ, [R2], RZ; EXIT";
+    for (stride, blocks, threads, expected) in
+        [("0x4", 1, 64, false), ("0x4", 2, 1, true), ("0x0", 1, 2, true), ("0x0", 1, 1, false)]
+    {
+        let module = assemble(90, &code.replace("STRIDE", stride));
+        let run = launch(&module, blocks, threads, Options::default());
+        assert_eq!((run.outcome(), run.is_contended), (Outcome::Finished, expected), "{stride} {blocks}");
+    }
+}

@@ -42,6 +42,14 @@ impl Value {
         Lanes::matching(|lane| self.words[lane] != 0) - self.unknown
     }
 
+    /// The lanes that may hold another word than `lane` does.
+    pub fn unlike(&self, lane: usize) -> Lanes {
+        match self.get(lane) {
+            Some(word) => Lanes::matching(|other| self.words[other] != word) | self.unknown,
+            None => Lanes::ALL - Lanes::only(lane),
+        }
+    }
+
     /// Takes the words of `lanes` from `other`.
     #[inline]
     pub fn merge(&mut self, other: &Value, lanes: Lanes) {
