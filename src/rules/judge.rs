@@ -15,6 +15,8 @@ use crate::search::{Depth, Subject};
 
 /// Declared launches for which the rules are applied, each for itself.
 const MAX_GEOMETRIES: usize = 4;
+/// What the rules may spend on one function of a large library. Proofs have the whole budget even there.
+const QUICK_STEPS: usize = 2_000_000;
 const OVER_BUDGET: &str =
     "its analysis ran out of its budget; split the kernel, or check it with fewer calls inlined";
 
@@ -30,6 +32,10 @@ pub(super) fn review(program: &Program, flow: &Flow, brief: Brief) -> Review {
     let proofs = Proofs::new(flow, &declared);
     let is_proof_whole = !flow.budget.is_spent();
 
+    let depth = if *stated == unstated { brief.depth } else { Depth::Full };
+    if depth == Depth::Quick {
+        flow.budget.limit(QUICK_STEPS);
+    }
     let kernel = Kernel::new(flow, &proofs, declared.geometries[0]);
     let (sites, mut findings) = (kernel.sites(), apply_rules(&kernel));
     for &geometry in declared.geometries.iter().take(MAX_GEOMETRIES).skip(1) {
@@ -44,7 +50,6 @@ pub(super) fn review(program: &Program, flow: &Flow, brief: Brief) -> Review {
     findings.extend(for_other_launches(flow, &declared));
 
     let subject = Subject { module: program.module, kernel: root, stated, read_file: brief.read_file };
-    let depth = if *stated == unstated { brief.depth } else { Depth::Full };
     let runs = running::run(subject, &kernel, &declared, &sites, depth, &mut findings);
     keep_gravest(&mut findings);
 

@@ -1,4 +1,4 @@
-//! How much a search may spend on one kernel.
+//! How much the rules and the search may spend on one kernel.
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Depth {

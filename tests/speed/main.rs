@@ -1,5 +1,6 @@
 //! `cargo bench --bench speed [-- WORD...]`: warplock beside NVIDIA's tools, on two cores. The words
-//! pick among `source`, `library`, `readers`, `listing`, `locks`, `triton`, `server` and `simulator`.
+//! pick among `source`, `library`, `readers`, `listing`, `locks`, `triton`, `server` and `simulator`. A further
+//! word such as `nccl` picks among the libraries.
 
 #[path = "../it/client.rs"]
 mod client;
@@ -46,12 +47,22 @@ const PARTS: [Part; 8] = [
 
 fn main() {
     timing::keep_to_cores(2);
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let words = words();
     for (_, part) in
         PARTS.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))
     {
         part(&Project::new(Cuda::V12));
     }
+}
+
+fn words() -> Vec<String> {
+    std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect()
+}
+
+fn libraries() -> Vec<Library> {
+    let is_named = |(wheel, ..): &Library| words().iter().any(|word| wheel.contains(word));
+    let takes_all = !LIBRARIES.iter().any(is_named);
+    LIBRARIES.into_iter().filter(|library| takes_all || is_named(library)).collect()
 }
 
 fn check(project: &Project, line: &str) -> Cost {
@@ -113,7 +124,7 @@ fn server(project: &Project) {
 }
 
 fn library(project: &Project) {
-    for library @ (wheel, _, share, mebibytes) in LIBRARIES {
+    for library @ (wheel, _, share, mebibytes) in libraries() {
         let (path, report) = (installed(library), project.path("report.json"));
         let mut command = project.command();
         command.args(["check", "--no-cache", "--format=json", "--arch=sm_90"]).arg(&path);
@@ -132,7 +143,7 @@ fn library(project: &Project) {
 }
 
 fn readers(project: &Project) {
-    for library in LIBRARIES {
+    for library in libraries() {
         let run =
             Run::of(project.command().args(["toolkit", "compare", "--arch=sm_90"]).arg(installed(library)));
         print!("{}: {}{}", library.0, run.stdout, run.stderr);

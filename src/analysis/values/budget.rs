@@ -22,6 +22,11 @@ impl Budget {
         !self.is_spent()
     }
 
+    /// Leaves no more than `steps`.
+    pub fn limit(&self, steps: usize) {
+        self.0.set(self.0.get().min(steps));
+    }
+
     pub fn left(&self) -> usize {
         self.0.get()
     }

@@ -2,6 +2,7 @@
 //!
 //! A sweep assumes that loops carry only certain variables, and sweeps repeat until that holds.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::{Index, Range};
 
@@ -39,6 +40,8 @@ pub struct Flow<'m> {
     pub budget: Budget,
     /// What stack slots held when a store at a computed index may have hit them.
     pub maybe_overwritten: FxHashSet<ValueId>,
+    /// By block, for walks: see [`Flow::steering_phis`].
+    steering: OnceCell<Vec<Vec<ValueId>>>,
 }
 
 struct BlockFlow {
@@ -116,6 +119,7 @@ impl<'m> Flow<'m> {
                     called,
                     budget,
                     maybe_overwritten,
+                    steering: OnceCell::new(),
                 };
                 flow.resolve_addresses();
                 return Ok(flow);
@@ -151,6 +155,19 @@ impl<'m> Flow<'m> {
 
     pub fn phis(&self, block: BlockId) -> &[ValueId] {
         &self.blocks[block.index()].phis
+    }
+
+    /// Those that a branch or a guard is computed from. Most phis only carry data.
+    pub fn steering_phis(&self, block: BlockId) -> &[ValueId] {
+        let find = || {
+            let conditions = self.blocks.iter().map(|block| block.condition);
+            let tests = conditions.chain(self.events.iter().map(|event| event.guard));
+            let steering = FxHashSet::from_iter(self.values.closure(tests, |_| true));
+            let of =
+                |block: &BlockFlow| block.phis.iter().copied().filter(|phi| steering.contains(phi)).collect();
+            self.blocks.iter().map(of).collect()
+        };
+        &self.steering.get_or_init(find)[block.index()]
     }
 
     /// What decides where `block` goes on: the guard of a fork, or the address of a switch.

@@ -123,7 +123,7 @@ impl Facts {
         let values = &flow.values;
         let incoming = |&phi: &ValueId| (phi, self.bits(values, values.way(phi, from)));
         let phis: Vec<_> =
-            flow.phis(to).iter().map(incoming).filter(|(_, bits)| bits.certain & 1 != 0).collect();
+            flow.steering_phis(to).iter().map(incoming).filter(|(_, bits)| bits.certain & 1 != 0).collect();
         if to <= from {
             self.0.retain(|&(id, _)| values.home(id) < to);
         }

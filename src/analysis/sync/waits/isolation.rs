@@ -69,11 +69,18 @@ impl Domain for Traced {
     }
 
     fn apply(prim: Prim, operands: &[Traced]) -> Traced {
-        let words: Few<_> = operands.iter().map(|operand| operand.word).collect();
-        Traced {
-            word: prim.eval(&words),
-            chain: operands.iter().map(|operand| operand.chain).max().unwrap_or(0),
-        }
+        let word = match operands {
+            [a, b] => prim.eval(&[a.word, b.word]),
+            _ => prim.eval(&operands.iter().map(|operand| operand.word).collect::<Few<_>>()),
+        };
+        Traced { word, chain: operands.iter().map(|operand| operand.chain).max().unwrap_or(0) }
+    }
+
+    fn sum(constant: u32, terms: impl Iterator<Item = (Traced, u32)>) -> Traced {
+        terms.fold(Traced::constant(constant), |sum, (term, factor)| Traced {
+            word: sum.word.wrapping_add(term.word.wrapping_mul(factor)),
+            chain: sum.chain.max(term.chain),
+        })
     }
 }
 
@@ -127,7 +134,8 @@ struct Machine<'a> {
     flow: &'a Flow<'a>,
     slice: &'a Slice,
     thread: &'a Thread,
-    phis: FxHashMap<ValueId, Traced>,
+    /// The thread's words, and the phis as they are now.
+    given: FxHashMap<ValueId, Traced>,
     /// What each read found in memory, and its chain.
     found: FxHashMap<EventId, (u64, u8)>,
     computed: FxHashMap<ValueId, Traced>,
@@ -149,8 +157,10 @@ pub fn run_with_help(
     initial: impl Fn(EventId, u32) -> u64,
     mut help: Option<(EventId, u64)>,
 ) -> Run {
-    let (phis, found, computed, cells, pass) = Default::default();
-    let mut machine = Machine { flow, slice, thread, phis, found, computed, cells, pass };
+    let (found, cells, pass) = Default::default();
+    let given = thread.words.iter().map(|(&id, &word)| (id, Traced::constant(word))).collect();
+    let computed = FxHashMap::with_capacity_and_hasher(slice.values.len(), Default::default());
+    let mut machine = Machine { flow, slice, thread, given, found, computed, cells, pass };
     let mut passes: Vec<Pass> = Vec::new();
     let mut history: Vec<(BlockId, Vec<Traced>, Cells, usize)> = Vec::new();
     let mut block = slice.header;
@@ -196,7 +206,7 @@ pub fn run_with_help(
         if flow.cfg.is_header(next) {
             passes.push(std::mem::take(&mut machine.pass));
         }
-        machine.phis.extend(entering);
+        machine.given.extend(entering);
         flow.budget.spend(machine.computed.len());
         machine.computed.clear();
         block = next;
@@ -275,10 +285,9 @@ impl Machine<'_> {
         if let Some(&word) = self.computed.get(&id) {
             return word;
         }
-        let word = match (self.phis.get(&id), self.thread.words.get(&id)) {
-            (Some(&word), _) => word,
-            (None, Some(&word)) => Traced { word, chain: 0 },
-            (None, None) => crate::analysis::deep(|| self.compute(id)),
+        let word = match self.given.get(&id) {
+            Some(&word) => word,
+            None => crate::analysis::deep(|| self.compute(id)),
         };
         let is_telling = match &self.flow.values[id] {
             Value::Apply(prim, _) => prim.is_comparison(),
