@@ -178,3 +178,21 @@ fn a_large_library_gets_a_quick_search_unless_its_kernels_are_named() {
     let full = project.check("a.fatbin --kernel '*'").exits(1);
     assert!(!full.stderr.contains("quick search"));
 }
+
+#[test]
+fn namesakes_from_the_objects_of_a_linked_image_stay_apart() {
+    let project = Project::new(Cuda::V12);
+    // Each object gets a helper for the division and strings for the assertion, under the same names.
+    for name in ["a", "b", "c"] {
+        let body = "assert(d != 7); *x /= d; __syncthreads(); x[1] = 1;";
+        let kernel = format!("__global__ void {name}(long long* x, long long d) {{ {body} }}");
+        project.write(&format!("{name}.cu"), format!("#include <cassert>\n{kernel}\n"));
+    }
+    project.tool("nvcc", "-arch=sm_90 -rdc=true -lineinfo -c a.cu b.cu c.cu");
+    project.tool("nvcc", "-arch=sm_90 -dlink -fatbin a.o b.o c.o -o linked.fatbin");
+    compare(&project, 1.0);
+    for line in ["linked.fatbin", "linked.fatbin --no-filter", "linked.fatbin --no-filter --kernel c"] {
+        let report = project.check(line).exits(0).json();
+        assert!(items(&report["kernels"]).iter().all(|it| it["verdict"] == "proved"), "{report:#}");
+    }
+}

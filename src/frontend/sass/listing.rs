@@ -132,6 +132,7 @@ static REAL_FLAG: LazyLock<Regex> = pattern!(r"EF_CUDA_SM(\d+)");
 static VIRTUAL_FLAG: LazyLock<Regex> = pattern!(r"_SM\(EF_CUDA_SM(\d+)");
 static FUNCTION: LazyLock<Regex> = pattern!(r"^Function\s*:\s*(\S.*)");
 static SECTION: LazyLock<Regex> = pattern!(r"^\.section\s+(\.text\.)?([^,\s]+)");
+static RENAMED: LazyLock<Regex> = pattern!(r"^\.map_symbolname\s+([^.\s]\S*)");
 static SIZE: LazyLock<Regex> = pattern!(r"^\.size\s.*\((\.L\w+)");
 
 macro_rules! pattern {
@@ -244,6 +245,11 @@ impl<'a> Reader<'a> {
         } else if let Some(found) = SIZE.captures(line).filter(|_| !self.skipping) {
             self.function.end_label.get_or_insert(group(&found, 1));
             self.function.kind.get_or_insert(FunctionKind::Device);
+        } else if let Some(found) = RENAMED.captures(line).filter(|_| !self.skipping) {
+            // Namesakes are numbered, and a function's section gets another number than calls use.
+            if self.function.statements.is_empty() {
+                self.function.name = Some(group(&found, 1));
+            }
         } else if starts(".other") && line.to_ascii_uppercase().contains("STO_CUDA_ENTRY") && !self.skipping {
             self.function.kind = Some(FunctionKind::Kernel);
         } else if starts("Fatbin ") {

@@ -2,11 +2,12 @@
 
 mod info;
 mod lines;
+mod names;
 
 use std::sync::Arc;
 
 use goblin::elf::section_header::SHT_NOBITS;
-use goblin::elf::{Elf, Reloc, SectionHeader, Sym, sym};
+use goblin::elf::{Elf, Reloc, SectionHeader, sym};
 use rustc_hash::FxHashMap;
 
 use super::bytes::{u16_at, u32_at, u64_at};
@@ -14,6 +15,7 @@ use crate::frontend::sass::{self, binary};
 use crate::ir::{Arch, Attributes, Bank, Data, FunctionKind, Module, SharedVariable, Target, Variable};
 use info::{REGCOUNT, Record, read_info, records};
 use lines::Rows;
+use names::Names;
 
 const EM_CUDA: u16 = 190;
 const OSABI_VERSION_8: u8 = 0x41;
@@ -32,11 +34,13 @@ pub fn is_cubin(bytes: &[u8]) -> bool {
 pub struct Cubin<'a> {
     bytes: &'a [u8],
     elf: Elf<'a>,
+    names: Names<'a>,
 }
 
 impl<'a> Cubin<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Cubin<'a>, goblin::error::Error> {
-        Ok(Cubin { bytes, elf: Elf::parse(bytes)? })
+        let elf = Elf::parse(bytes)?;
+        Ok(Cubin { bytes, names: Names::of(&elf), elf })
     }
 
     pub fn target(&self) -> Target {
@@ -66,7 +70,7 @@ impl<'a> Cubin<'a> {
     }
 
     /// Its kernels and device functions, each with the number by which nvdisasm selects it.
-    pub fn code(&self, mut lines: FxHashMap<usize, Rows>) -> Vec<(Option<usize>, binary::Code<'a>)> {
+    pub fn code(&self, mut lines: FxHashMap<usize, Rows>) -> Vec<(Option<usize>, binary::Code<'_>)> {
         let (mut symbols, mut relocations) =
             (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
         for (number, symbol) in self.elf.syms.iter().enumerate().filter(|(_, symbol)| symbol.is_function()) {
@@ -77,7 +81,7 @@ impl<'a> Cubin<'a> {
             relocations.entry(section).or_default().extend(entries.iter().map(|entry| binary::Relocation {
                 address: entry.r_offset as u32,
                 kind: entry.r_type,
-                symbol: self.elf.syms.get(entry.r_sym).map_or("", |symbol| self.symbol_name(&symbol)),
+                symbol: self.symbol_name(entry.r_sym),
                 addend: entry.r_addend.unwrap_or(0),
             }));
         }
@@ -86,10 +90,10 @@ impl<'a> Cubin<'a> {
         let code = |(index, name, bytes)| {
             let (symbols, mut relocations) =
                 (symbols.remove(&index).unwrap_or_default(), relocations.remove(&index).unwrap_or_default());
-            let own = symbols.iter().find(|(_, symbol)| self.symbol_name(symbol) == name);
+            let own = symbols.iter().find(|(number, _)| self.symbol_name(*number) == name);
             let is_kernel = own.is_some_and(|(_, symbol)| symbol.st_other & STO_CUDA_ENTRY != 0);
             let mut starts: Vec<_> =
-                symbols.iter().map(|(_, it)| (it.st_value as u32, self.symbol_name(it))).collect();
+                symbols.iter().map(|(number, it)| (it.st_value as u32, self.symbol_name(*number))).collect();
             starts.sort();
             relocations.sort_by_key(|relocation| relocation.address);
             let code = binary::Code {
@@ -128,7 +132,7 @@ impl<'a> Cubin<'a> {
     pub fn annotate(&self, module: &mut Module) {
         let mut attributes: FxHashMap<&str, Attributes> = Default::default();
         for (index, section) in self.elf.section_headers.iter().enumerate() {
-            let name = self.name(section);
+            let name = self.section_name(index);
             if let Some(function) = name.strip_prefix(".nv.info.") {
                 read_info(self.content(section), attributes.entry(function).or_default());
             } else if let Some(function) = name.strip_prefix(".nv.shared.") {
@@ -146,8 +150,7 @@ impl<'a> Cubin<'a> {
             self.sections_named(".text.").map(|(_, name, bytes)| (name, bytes)).collect();
         let all = self.section(".nv.info").map(|section| self.content(section)).unwrap_or_default();
         for Record { payload, .. } in records(all).filter(|record| record.attribute == REGCOUNT) {
-            let symbol = u32_at(payload, 0).and_then(|number| self.elf.syms.get(number as usize));
-            if let Some(function) = symbol.and_then(|symbol| self.elf.strtab.get_at(symbol.st_name)) {
+            if let Some(function) = u32_at(payload, 0).map(|number| self.symbol_name(number as usize)) {
                 attributes.entry(function).or_default().registers = u32_at(payload, 4);
             }
         }
@@ -177,32 +180,25 @@ impl<'a> Cubin<'a> {
     }
 
     /// Each with the function that it belongs to.
-    fn shared_variables(&self) -> impl Iterator<Item = (&'a str, SharedVariable)> {
-        self.elf.syms.iter().filter(|symbol| symbol.st_type() == sym::STT_OBJECT).filter_map(|symbol| {
-            let function =
-                self.name(self.elf.section_headers.get(symbol.st_shndx)?).strip_prefix(".nv.shared.")?;
+    fn shared_variables(&self) -> impl Iterator<Item = (&str, SharedVariable)> {
+        let objects = self.elf.syms.iter().enumerate().filter(|(_, it)| it.st_type() == sym::STT_OBJECT);
+        objects.filter_map(|(number, symbol)| {
+            let function = self.section_name(symbol.st_shndx).strip_prefix(".nv.shared.")?;
             let addresses = symbol.st_value as u32..symbol.st_value.saturating_add(symbol.st_size) as u32;
-            Some((
-                function,
-                SharedVariable { symbol: self.elf.strtab.get_at(symbol.st_name)?.into(), addresses },
-            ))
+            Some((function, SharedVariable { symbol: self.symbol_name(number).into(), addresses }))
         })
     }
 
     fn variables(&self) -> impl Iterator<Item = (Arc<str>, Variable)> {
-        self.elf.syms.iter().filter_map(|symbol| {
-            let section = self.elf.section_headers.get(symbol.st_shndx)?;
+        self.elf.syms.iter().enumerate().filter_map(|(number, symbol)| {
+            let section = self.section_name(symbol.st_shndx);
             let is_variable = matches!(symbol.st_type(), sym::STT_OBJECT | STT_CUDA_OBJECT);
-            let in_bank = (self.name(section) == ".nv.constant3")
-                .then_some((Bank::Numbered(3), symbol.st_value as u32));
-            if !is_variable || !self.name(section).starts_with(".nv.global") && in_bank.is_none() {
+            let in_bank = (section == ".nv.constant3").then_some((Bank::Numbered(3), symbol.st_value as u32));
+            if !is_variable || !section.starts_with(".nv.global") && in_bank.is_none() {
                 return None;
             }
             let initial = self.data(symbol.st_shndx, symbol.st_value, symbol.st_size);
-            Some((
-                self.elf.strtab.get_at(symbol.st_name)?.into(),
-                Variable { size: symbol.st_size, initial, in_bank },
-            ))
+            Some((self.symbol_name(number).into(), Variable { size: symbol.st_size, initial, in_bank }))
         })
     }
 
@@ -212,7 +208,7 @@ impl<'a> Cubin<'a> {
         let bytes = self.content(&self.elf.section_headers[index]).get(range.clone()).unwrap_or_default();
         let relocations = self.relocations_of(index).filter_map(|relocation| {
             let offset = relocation.r_offset.checked_sub(start).filter(|&offset| offset < size)?;
-            let name = self.elf.strtab.get_at(self.elf.syms.get(relocation.r_sym)?.st_name)?;
+            let name = self.symbol_name(relocation.r_sym);
             let addend =
                 relocation.r_addend.or_else(|| u64_at(bytes, offset as usize).map(|word| word as i64));
             Some((offset as u32, (name.into(), addend.unwrap_or(0))))
@@ -230,27 +226,28 @@ impl<'a> Cubin<'a> {
     }
 
     /// The number, the rest of the name and the content of each.
-    fn sections_named(&self, prefix: &str) -> impl Iterator<Item = (usize, &'a str, &'a [u8])> {
+    fn sections_named(&self, prefix: &str) -> impl Iterator<Item = (usize, &str, &'a [u8])> {
         let sections = self.elf.section_headers.iter().enumerate();
         sections.filter_map(move |(index, it)| {
-            Some((index, self.name(it).strip_prefix(prefix)?, self.content(it)))
+            Some((index, self.section_name(index).strip_prefix(prefix)?, self.content(it)))
         })
     }
 
-    fn symbol_name(&self, symbol: &Sym) -> &'a str {
-        self.elf.strtab.get_at(symbol.st_name).unwrap_or_default()
+    fn symbol_name(&self, number: usize) -> &str {
+        self.names.symbols.get(number).map_or("", |name| name)
     }
 
     fn section(&self, name: &str) -> Option<&SectionHeader> {
-        self.elf.section_headers.iter().find(|section| self.name(section) == name)
+        self.elf.section_headers.get(self.names.sections.iter().position(|it| it == name)?)
     }
 
-    fn name(&self, section: &SectionHeader) -> &'a str {
-        self.elf.shdr_strtab.get_at(section.sh_name).unwrap_or_default()
+    fn section_name(&self, index: usize) -> &str {
+        self.names.sections.get(index).map_or("", |name| name)
     }
 
     fn content(&self, section: &SectionHeader) -> &'a [u8] {
-        let is_empty = section.sh_type == SHT_NOBITS || self.name(section) == ".nv.global";
+        let is_empty = section.sh_type == SHT_NOBITS
+            || self.elf.shdr_strtab.get_at(section.sh_name) == Some(".nv.global");
         section.file_range().filter(|_| !is_empty).and_then(|range| self.bytes.get(range)).unwrap_or_default()
     }
 }
