@@ -196,3 +196,26 @@ fn namesakes_from_the_objects_of_a_linked_image_stay_apart() {
         assert!(items(&report["kernels"]).iter().all(|it| it["verdict"] == "proved"), "{report:#}");
     }
 }
+
+#[test]
+fn a_repeated_section_name_and_a_constant_outside_its_bank_do_no_harm() {
+    let project = Project::new(Cuda::V12);
+    let lock = FAULTY.replace("__global__ void count", "extern \"C\" __global__ void kb");
+    let other = "extern \"C\" __global__ void ka(int* out) { *out = limit; }";
+    project.write("a.cu", format!("__constant__ int limit = 3;\n{lock}{other}\n"));
+    project.tool("nvcc", "-cubin -arch=sm_90 a.cu");
+    let bytes = fs::read(project.path("a.cubin")).unwrap();
+    let (elf, mut damaged) = (goblin::elf::Elf::parse(&bytes).unwrap(), bytes.clone());
+    memchr::memmem::find_iter(&bytes, ".text.kb").for_each(|at| damaged[at + 7] = b'a');
+    let table = elf.section_headers.iter().find(|it| &elf.shdr_strtab[it.sh_name] == ".symtab").unwrap();
+    let symbol = elf.syms.iter().position(|it| &elf.strtab[it.st_name] == "limit").unwrap();
+    damaged[table.sh_offset as usize + 24 * symbol + 8..][..4].fill(0xf0);
+    project.write("b.cubin", damaged);
+
+    let report = project.check("b.cubin").json();
+    let kernels = items(&report["kernels"]);
+    assert!(kernels.len() == 2 && kernels[0]["symbol"] != kernels[1]["symbol"], "{report:#}");
+    let launch = "--kernel ka --on sim --grid 1 --block 1 --arg zeros:4 --var limit=i32:1";
+    project.warplock(&format!("run a.cubin {launch}")).exits(0);
+    project.warplock(&format!("run b.cubin {launch}")).exits(2).tells("limit");
+}

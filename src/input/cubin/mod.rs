@@ -193,7 +193,9 @@ impl<'a> Cubin<'a> {
         self.elf.syms.iter().enumerate().filter_map(|(number, symbol)| {
             let section = self.section_name(symbol.st_shndx);
             let is_variable = matches!(symbol.st_type(), sym::STT_OBJECT | STT_CUDA_OBJECT);
-            let in_bank = (section == ".nv.constant3").then_some((Bank::Numbered(3), symbol.st_value as u32));
+            let size = self.content(self.elf.section_headers.get(symbol.st_shndx)?).len() as u64;
+            let in_bank = (section == ".nv.constant3" && symbol.st_value <= size)
+                .then_some((Bank::Numbered(3), symbol.st_value as u32));
             if !is_variable || !section.starts_with(".nv.global") && in_bank.is_none() {
                 return None;
             }

@@ -32,12 +32,15 @@ impl<'a> Names<'a> {
             symbols.push(format!("{name}__{repeats}").into());
             repeats += 1;
         }
+        let mut code = FxHashSet::default();
         // A function's other sections end in its name too, and link to its code.
         let unique = |(index, section): (usize, &SectionHeader)| {
             let name = section_name(section);
             let owner = by_code.get(&index).or_else(|| by_code.get(&(section.sh_info as usize)));
             match owner.filter(|(function, _)| name.ends_with(function)) {
                 Some((_, number)) => format!("{name}__{number}").into(),
+                // Only in a damaged file does code have another function's name, and not its symbol's.
+                None if name.starts_with(".text.") && !code.insert(name) => format!("{name}__{index}").into(),
                 None => name.into(),
             }
         };
